@@ -1,6 +1,8 @@
 """Every family: alone, in a mixture and in a chain."""
 
+import math
 import warnings
+from decimal import Decimal
 
 import dask.array as da
 import numpy as np
@@ -98,6 +100,15 @@ def test_densities_with_gaps_are_scipys_marginals():
             assert value == approx(law(mean[s], S[s][:, s]).logpdf(row[s]) if s.any() else 0)
 
 
+@pytest.mark.parametrize("count", [1000, 1001, 2500])
+@pytest.mark.parametrize("rate", [1000, 2400])
+def test_a_large_count_has_the_probability_that_its_exact_factorial_gives(count, rate):
+    """To 28 digits. SciPy's rounding would hide the last term of Stirling's series."""
+    exact = count * Decimal(rate).ln() - rate - Decimal(math.factorial(count)).ln()
+    (ours,) = Mixture(1, Poisson()).log_likelihood({"weights": [1], "rates": [rate]}, [count])
+    assert ours == approx(float(exact), rel=1e-14, abs=0)
+
+
 def test_one_normal_with_gaps_is_missing_normal():
     x = em.datasets.airquality()
     one, theta = (
@@ -116,6 +127,23 @@ def test_independent_parts_multiply_and_keep_their_names_apart():
     poisson = stats.poisson.logpmf([1, 2, 6, 0, 4], [3, 3, 3, 2, 2]).sum()
     assert result.log_likelihood == approx(poisson + 2 * np.log(0.5))
     assert {*model.simulate(result.theta, x, 0)[0][:, 1]} <= {"a", "b", None}
+
+
+def test_the_priors_of_independent_parts_add():
+    """Each is an inverse gamma's kernel, −strength/2 · (log v + scale/v), in each component."""
+    first = Gaussian(prior=em.models.CovariancePrior(2, strength=3))
+    last = Gaussian(prior=em.models.CovariancePrior(5, strength=7))
+    u, v = np.array([0.5, 4]), np.array([3, 1.5])
+    theta = em.Params(
+        weights=[0.5, 0.5],
+        means_0=[[0], [1]],
+        covariances_0=u.reshape(2, 1, 1),
+        rates=[1, 2],
+        means_2=[[0], [1]],
+        covariances_2=v.reshape(2, 1, 1),
+    )
+    wanted = np.sum(-3 / 2 * (np.log(u) + 2 / u) - 7 / 2 * (np.log(v) + 5 / v))
+    assert Mixture(2, Independent(first, Poisson(), last)).log_prior(theta) == approx(wanted)
 
 
 @every_family

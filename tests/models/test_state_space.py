@@ -218,6 +218,15 @@ def test_bad_data_are_refused(model, x, words):
         em.fit(model, x)
 
 
+def test_bic_counts_the_steps_at_which_anything_was_seen():
+    """Of the 18 steps, two are blank and three are partly seen."""
+    x = np.array(sequences(2, 9))
+    x[0, 2] = x[1, 8] = x[0, 4, 0] = x[1, 0, 1:] = x[1, 5, 2] = nan
+    result = em.fit(StateSpace(2, missing=True), x, init=THETA, max_iter=1, tol=0)
+    assert result.n == 16
+    assert result.bic == approx(-2 * result.log_likelihood + np.log(16) * result.n_parameters)
+
+
 def test_a_weight_repeats_a_sequence():
     model, (a, b) = StateSpace(2, missing=True), sequences(2, 9, 0.2)
     options = {"init": THETA, "max_iter": 3, "tol": 0}

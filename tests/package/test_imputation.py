@@ -1,5 +1,7 @@
 """Completed copies, and their pooling. Chapter 15's tests show that the intervals cover."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -34,6 +36,21 @@ def test_a_gap_is_drawn_from_its_conditional_distribution(family):
     joint = np.exp(model.log_likelihood(theta, np.c_[np.full(len(grid), 4.0), grid]))
     area = integrate.cumulative_trapezoid(joint, grid, initial=0)
     assert stats.kstest(draws, lambda v: np.interp(v, grid, area / area[-1])).pvalue > 0.01
+
+
+def test_a_gap_in_a_chain_is_drawn_given_the_steps_on_both_sides():
+    """The chance of a 1 in the gap comes from listing all eight paths."""
+    initial, moves, ones = [0.8, 0.2], np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([0.05, 0.9])
+    joint = np.zeros(2)  # of the two 1s that were seen, and the state in the gap
+    for a, b, c in product(range(2), repeat=3):
+        joint[b] += initial[a] * ones[a] * moves[a, b] * moves[b, c] * ones[c]
+    chance = joint @ ones / joint.sum()
+
+    model, n = em.models.HMM(2, families.Bernoulli(), missing=True), 2000
+    theta = {"initial": initial, "transition": moves, "probs": ones[:, None]}
+    filled = np.array(model.fill(theta, np.tile([[1], [np.nan], [1]], (n, 1, 1)), 0))
+    error = np.sqrt(chance * (1 - chance) / n)
+    assert filled[:, 1].mean() == pytest.approx(chance, abs=4 * error)
 
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, pd.DataFrame.to_numpy])

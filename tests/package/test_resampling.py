@@ -1,5 +1,7 @@
 """The bootstrap and the likelihood-ratio test."""
 
+import statistics
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -22,6 +24,13 @@ def test_a_mean_has_the_spread_that_its_kind_assumes(kind):
     assert found.standard_errors.rates[0] == pytest.approx(error, rel=3 / np.sqrt(2 * 400))
     lower, upper = found.interval(0.8)
     assert upper.rates[0] - lower.rates[0] == pytest.approx(2 * 1.2816 * error, rel=0.15)
+
+
+def test_a_standard_error_is_the_sample_standard_deviation_of_the_refits():
+    """With only three refits, dividing by 3 and not by 2 would make it 18% too small."""
+    found = em.bootstrap(em.fit(PoissonMixture(1), QUAKES), QUAKES, draws=3, rng=0)
+    wanted = statistics.stdev(found.thetas.rates[:, 0].tolist())
+    assert wanted > 0 and found.standard_errors.rates[0] == pytest.approx(wanted)
 
 
 def test_weights_are_repeated_rows():

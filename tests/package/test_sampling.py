@@ -198,6 +198,18 @@ def test_sample_weights_count_as_repeated_rows(Algorithm):
     )
 
 
+def test_a_chains_sampled_e_step_weights_each_sequence():
+    """Two draws of each path, counted by hand. The second sequence has a weight of 3."""
+    model, x = em.models.HMM(2, em.families.Poisson()), [[1, 2, 9], [4, 7]]
+    theta = em.Params(initial=[0.5, 0.5], transition=np.full((2, 2), 0.5), rates=[2, 8])
+    draws = [np.array([0, 0, 1]), np.array([0, 1])], [np.array([0, 1, 1]), np.array([1, 1])]
+    s = model.statistics_given(theta, x, em.distributions.Draws(draws), np.array([1.0, 3.0]))
+    assert_allclose(s["first"], [1 + 3 / 2, 3 / 2])
+    assert_allclose(s["moves"], [[1 / 2, 1 + 3 / 2], [0, 1 / 2 + 3 / 2]])
+    assert_allclose(s["count"], [1.5 + 3 * 0.5, 1.5 + 3 * 1.5])
+    assert_allclose(s["sum"], [(1 + 2 / 2) + 3 * (4 / 2), (2 / 2 + 9) + 3 * (4 / 2 + 7)])
+
+
 def test_a_numerical_m_step_agrees_with_the_closed_form():
     numerical, closed = (steps(Model(), em.MonteCarloEM(draws=3), 3) for Model in (Plain, Exact))
     assert numerical.theta.mean == pytest.approx(closed.theta.mean, abs=1e-5)

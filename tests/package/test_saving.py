@@ -49,6 +49,18 @@ def test_it_comes_back_whole(model, x, keep_path, tmp_path):
     assert_same(em.load(tmp_path / "any name"), result)
 
 
+def test_a_loaded_fit_knows_whether_its_weights_were_counts_or_shares(tmp_path):
+    """Three heads in five tosses, fitted exactly by one parameter."""
+    for name, weights in {"counts": [3, 2], "shares": [0.6, 0.4]}.items():
+        em.fit(models.NoisyCoin(), [1, 0], sample_weight=weights).save(tmp_path / name)
+    counts, shares = em.load(tmp_path / "counts"), em.load(tmp_path / "shares")
+    ell = 3 * np.log(0.6) + 2 * np.log(0.4)
+    assert counts.bic == pytest.approx(-2 * ell + np.log(5))
+    with pytest.warns(em.InformationWarning, match="weights are read as frequencies"):
+        assert shares.bic == pytest.approx(-2 * ell / 5)
+    assert "BIC" in repr(counts) and "BIC" not in repr(shares)
+
+
 def test_a_file_of_version_1():
     result = em.load(Path(__file__).parent / "released/fit-version-1.npz")
     prior = models.CovariancePrior([0.1, 30])
