@@ -50,8 +50,12 @@ def test_any_point_that_raises_a_touching_bound_raises_the_function():
 
 @pytest.mark.claim("thm-rel-logistic")
 def test_the_logistic_step_gains_at_least_what_its_parabola_does():
-    """From near and far, with ℓ taken from SciPy's Bernoulli distribution."""
+    """From near and far. SciPy gives ℓ, and searches for the top of the proof's parabola."""
     rng = np.random.default_rng(0)
+
+    def minus_parabola(h, X, score):
+        return h @ X.T @ X @ h / 8 - h @ score
+
     for size in np.geomspace(0.01, 3, 100):
         X, y, old = rng.normal(size=(12, 3)), rng.integers(2, size=12), rng.normal(0, size, 3)
         score = X.T @ (y - special.expit(X @ old))
@@ -59,7 +63,9 @@ def test_the_logistic_step_gains_at_least_what_its_parabola_does():
         before, after = (
             stats.bernoulli.logpmf(y, special.expit(X @ beta)).sum() for beta in (old, old + h)
         )
-        assert after - before >= h @ score - h @ X.T @ X @ h / 8 > 0
+        assert after - before >= -minus_parabola(h, X, score) > 0
+        top = optimize.minimize(minus_parabola, np.zeros(3), args=(X, score)).x
+        assert h == approx(top, abs=1e-4)
 
 
 def test_newton_reaches_the_printed_logistic_fit_far_sooner():
@@ -140,16 +146,35 @@ def test_a_step_on_a_stale_q_lowers_the_likelihood_in_every_round():
 
 @pytest.mark.claim("thm-rel-px")
 def test_an_expanded_step_mapped_back_climbs():
-    """A t with 3 degrees of freedom, in which z has mean c."""
-    rng = np.random.default_rng(0)
-    for x in rng.standard_t(2, (30, 8)):
+    """A t with 3 degrees of freedom, in which z has mean c.
+
+    Plain EM climbs too, so the step is also compared with a numerical one in the larger model.
+    """
+    rng, z = np.random.default_rng(0), np.geomspace(1e-9, 50, 100)[:, None]
+
+    def step(x, mu, variance):
+        w = 4 / (3 + (x - mu) ** 2 / variance)
+        mu, c = np.average(x, weights=w), w.mean()
+        return mu, np.mean(w * (x - mu) ** 2) / c
+
+    def log_joint(x, mu, variance, c):
+        prior = stats.gamma.logpdf(z, 3 / 2, scale=2 * c / 3)
+        return prior + stats.norm.logpdf(x, mu, np.sqrt(variance / z))
+
+    def numerical_step(x, mu, variance):
+        q = special.softmax(log_joint(x, mu, variance, 1) + np.log(z), axis=0)  # dz = z d(log z)
+        p = optimize.minimize(lambda p: -np.sum(q * log_joint(x, p[0], *np.exp(p[1:]))), [0] * 3).x
+        return p[0], np.exp(p[1]) / np.exp(p[2])
+
+    samples = rng.standard_t(2, (30, 8))
+    for x in samples:
         mu, variance, trace = rng.normal(), np.exp(rng.normal(0, 2)), []
         for _ in range(15):
             trace.append(stats.t.logpdf(x, 3, mu, variance**0.5).sum())
-            w = 4 / (3 + (x - mu) ** 2 / variance)
-            mu, c = np.average(x, weights=w), w.mean()
-            variance = np.mean(w * (x - mu) ** 2) / c
+            mu, variance = step(x, mu, variance)
         assert np.diff(trace).min() > -1e-12
+    for x, variance in zip(samples, [0.1, 1, 10]):
+        assert step(x, 1, variance) == approx(numerical_step(x, 1, variance), rel=1e-4)
 
 
 @pytest.mark.claim("thm-rel-px")
