@@ -2,12 +2,29 @@
 
 import ast
 import symtable
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _SCOPES = (*_DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _CHANGES = ("append", "extend", "update")
+
+
+class _AsGenerators(ast.NodeTransformer):
+    """From Python 3.12, `symtable` mixes a comprehension's variables with those around it.
+
+    A generator expression reads the same names, and keeps a scope of its own.
+    """
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        match node := self.generic_visit(node):
+            case ast.ListComp(element, loops) | ast.SetComp(element, loops):
+                return ast.GeneratorExp(element, loops)
+            case ast.DictComp(key, value, loops):
+                parts = [key, value] if value else [key]  # Python 3.15 allows {**d for d in ds}
+                return ast.GeneratorExp(ast.Tuple(parts, ast.Load()), loops)
+        return node
 
 
 @dataclass
@@ -21,7 +38,8 @@ class _Statement:
         """Note the global names, in the order in which Python meets them."""
         match node:
             case _ if isinstance(node, _SCOPES):
-                self.reads |= _globals(symtable.symtable(ast.unparse(node), "", "exec")) - self.sets
+                code = ast.unparse(_AsGenerators().visit(deepcopy(node)))
+                self.reads |= _globals(symtable.symtable(code, "", "exec")) - self.sets
                 self.sets |= {node.name} if isinstance(node, _DEFINITIONS) else set()
             case ast.alias(name, alias):
                 self.sets.add(alias or name.partition(".")[0])
