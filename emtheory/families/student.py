@@ -199,5 +199,5 @@ def _best_df(heights: Array, df: float) -> tuple[float, float]:
     series = _TO_SERIES @ heights
     turns = chebyshev.chebroots(chebyshev.chebder(series)).real.clip(-1, 1)
     points = np.r_[_point(df), -1, 1, turns]
-    values = chebyshev.chebval(points, series)
+    values = np.asarray(chebyshev.chebval(points, series))
     return float(_df(points[values.argmax()])), values.max() - values[0]

@@ -152,8 +152,10 @@ def simulated_latents(case: Case) -> None:
     surprise, entropy = -q.log_prob(z), q.entropy()
     # The floor stands in for rare, large surprises that the draws may have missed.
     error = np.sqrt(max(np.var(surprise - entropy), 0.1) / len(x))
-    sides = {"the mean of −log p(z | x)": surprise.mean(), "the mean entropy": entropy.mean()}
-    case.equal(sides, slack=6 * error)
+    case.equal(
+        {"the mean of −log p(z | x)": surprise.mean(), "the mean entropy": entropy.mean()},
+        slack=6 * error,
+    )
 
 
 def _simulate(case: Case) -> tuple[Data, Latent]:
@@ -199,7 +201,7 @@ def same(case: Case, sides: Mapping[str, Mapping[str, Any]]) -> None:
             continue
         i = np.argmax(abs(a - b))
         numbers = {f"`{name}` {left}": a[i], f"`{name}` {right}": b[i]}
-        case.equal(numbers, abs(a).max())
+        case.equal(numbers, float(abs(a).max()))
 
 
 def _arrays(s: Mapping[str, Any], lean: Mapping[str, LeanMoments]) -> dict[str, Array]:

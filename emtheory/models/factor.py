@@ -39,7 +39,7 @@ class LinearGaussian(Settings, ExponentialFamily):
     def __init__(self, L: int) -> None:
         self.L = whole("L", L)
 
-    def _pool(self, variances: Array) -> Array:
+    def _pool(self, variances: Array) -> Array | float:
         """The noise parameter that maximises Q, from each column's residual variance."""
         return variances
 
@@ -49,7 +49,7 @@ class LinearGaussian(Settings, ExponentialFamily):
     def prepare(self, x: Data) -> Array:
         return as_matrix(x)
 
-    def _start_from(self, x: Array, noise: Array) -> Params:
+    def _start_from(self, x: Array, noise: Array | float) -> Params:
         """The loadings that are best for this noise: leading eigenvectors, in the noise's units."""
         sd = np.sqrt(np.broadcast_to(noise, x.shape[1]))
         values, vectors = collapse.principal_axes((x - x[0]) / sd)
@@ -206,7 +206,7 @@ class ProbabilisticPCA(LinearGaussian):
     constraints = {"mean": Real(), "loadings": Real(), "noise_variance": Positive(allow_zero=False)}
     _noise_name = "noise_variance"
 
-    def _pool(self, variances: Array) -> Array:
+    def _pool(self, variances: Array) -> Array | float:
         return variances.mean()
 
     def start(self, x: Data, rng: Rng) -> Params:

@@ -66,7 +66,7 @@ def diagram(
         margins |= {name: margins[name] + 0.25 for name in inside}
         low = np.min([at[name] - margins[name] for name in inside], axis=0)
         high = np.max([at[name] + margins[name] for name in inside], axis=0)
-        ax.add_patch(Rectangle(low, *(high - low), fill=False, ec=DATA))
+        ax.add_patch(Rectangle((low[0], low[1]), *(high - low), fill=False, ec=DATA))
         ax.text(high[0] - 0.05, low[1] + 0.04, f"${label}$", ha="right", va="bottom")
     ax.set_aspect("equal", adjustable="datalim")  # keeps the figure's width, and so its scale
     ax.autoscale_view()
