@@ -2,7 +2,8 @@ title: The EM Algorithm
 author: The emtheory authors
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [".*", "_build", "build", "notebooks", "tests", "emtheory", "*.egg-info", "README.md"]
+exclude_patterns: [".*", "_build", "build", "notebooks", "tests", "emtheory", "*.egg-info",
+  "README.md", "CHANGELOG.md"]
 
 execute:
   # A cache would keep old outputs when only the package has changed.
@@ -76,6 +77,8 @@ sphinx:
     latex_documents: [[book/welcome, em.tex, The EM Algorithm, The emtheory authors, manual]]
     latex_domain_indices: false
     latex_use_xindy: false
+    # Sphinx 7's default adds coloured rows, which crash LaTeX from June 2026.
+    latex_table_style: [booktabs]
     latex_elements:
       papersize: a4paper
       pointsize: 11pt
