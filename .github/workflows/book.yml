@@ -12,14 +12,25 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13", "3.14", "3.15"]
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.12"
+          python-version: ${{ matrix.python }}
           cache: pip
-      - run: .ci/run
-      - uses: actions/upload-pages-artifact@v4
+          cache-dependency-path: |
+            requirements*.txt
+            pyproject.toml
+      - if: matrix.python != '3.11'
+        run: make lint test test-solutions
+      - if: matrix.python == '3.11'
+        run: .ci/run
+      - if: matrix.python == '3.11'
+        uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
 
@@ -36,4 +47,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
