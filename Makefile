@@ -1,8 +1,14 @@
 PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/.installed
-export PATH := $(CURDIR)/$(BIN):$(PATH)
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+export PATH := $(abspath $(BIN)):$(PATH)
 
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+# What `pytest` runs when it is given no path.
+QUICK_TESTS := tests/claims tests/reference tests/package/test_docstrings.py
+# The `;` has make 4.2 use a shell, of which `command` is a part.
+CHROMIUM := $(shell command -v chromium;)
 # The gallery's models live in their chapter, which takes the book's tools to read.
 PACKAGE_TESTS := tests/package tests/models tests/laws tests/reference \
 	--ignore tests/reference/test_gallery.py
@@ -10,24 +16,33 @@ SITE := _build/html/.built
 SOURCES := _config.yml _toc.yml genindex.md $(shell find book emtheory tests/claims -type f ! -name '*.pyc')
 # This is `jupyter-book build . --all --warningiserror`, but with the chapters run side by side.
 BUILD := $(BIN)/jupyter-book config sphinx . && \
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m sphinx -j auto -E -W --keep-going -d _build/.doctrees
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m sphinx -j auto -W --keep-going -d _build/.doctrees
 
-.PHONY: book pdf test demo thorough lowest bench lab lint snapshots clean
+.PHONY: book pdf test test-all test-rest test-solutions demo thorough lowest bench lab lint snapshots clean
 
 book: $(READY)
-	$(BUILD) . _build/html
+	$(BUILD) -E . _build/html
 	touch $(SITE)
 
 $(SITE): $(READY) $(SOURCES)
 	$(MAKE) book
 
-pdf: $(READY)
+# It is set from the pages that `make book` has run.
+pdf: $(SITE)
 	$(BUILD) -b latex . _build/latex
 	cd _build/latex && latexmk -xelatex -quiet -halt-on-error em.tex
 
-# A notebook's cells share a kernel, so each file stays with one worker.
-test: $(READY) $(if $(shell command -v chromium),$(SITE))
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+test: $(READY)
+	$(PYTEST) -q
+
+test-all: $(READY) $(if $(CHROMIUM),$(SITE))
+	$(PYTEST) -q tests
+
+test-rest: $(READY) $(if $(CHROMIUM),$(SITE))
+	$(PYTEST) -q tests $(addprefix --ignore ,$(QUICK_TESTS))
+
+test-solutions: $(READY)
+	$(PYTEST) -q tests/notebooks/test_exercises.py tests/notebooks/test_excerpts.py
 
 demo: $(READY)
 	$(BIN)/pytest -q --demo tests/claims$(if $(CHAPTER),/test_$(if $(filter 1 2 3 4 5 6 7 8 9,$(CHAPTER)),0)$(CHAPTER)*.py)
@@ -37,14 +52,16 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks
 
 thorough: $(READY)
-	$(BIN)/pytest -n auto --hypothesis-profile=thorough --ignore tests/notebooks --ignore tests/site
+	$(BIN)/pytest -n auto --hypothesis-profile=thorough tests --ignore tests/notebooks --ignore tests/site
 
 # The package's tests, with each dependency at the lowest version that pyproject.toml allows.
+# Those versions need Python 3.11 or 3.12.
 lowest:
-	$(PYTHON) -m venv _build/lowest
-	$(PYTHON) -m tests.lowest > _build/lowest/versions.txt
-	_build/lowest/bin/pip install --quiet -r requirements-test.txt -c _build/lowest/versions.txt
-	_build/lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(PACKAGE_TESTS)
+	mkdir -p _build
+	$(PYTHON) -m tests.lowest > _build/lowest.txt
+	$(PYTHON) -m venv --clear _build/lowest
+	_build/lowest/bin/pip install --quiet -r requirements-test.txt -c _build/lowest.txt
+	_build/lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(PACKAGE_TESTS)
 
 lab: $(READY)
 	$(BIN)/python -m book.tools.lab notebooks
@@ -63,6 +80,6 @@ clean:
 
 $(READY): requirements.txt requirements-test.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements.txt
 	touch $@

@@ -31,9 +31,16 @@ def _attach_tests(app: Sphinx, doctree: nodes.document) -> None:
                 nodes.paragraph("", lead, nodes.literal(text=command)),
                 nodes.literal_block(code, code, language="python"),
             ]
-        if app.builder.format == "html":
-            box = nodes.container("", *parts, _html("</details>"))
-            anchor.parent.insert(anchor.parent.index(anchor) + 1, box)
+        box = nodes.container("", *parts, _html("</details>"), html_only=True)
+        anchor.parent.insert(anchor.parent.index(anchor) + 1, box)
+
+
+def _drop_tests(app: Sphinx, doctree: nodes.document, docname: str) -> None:
+    """The PDF is set from the same pages as the site, so that no chapter runs twice."""
+    if app.builder.format != "html":
+        for box in list(doctree.findall(nodes.container)):
+            if box.get("html_only"):
+                box.parent.remove(box)
 
 
 def _keep_punctuation(app: Sphinx, doctree: nodes.document, docname: str) -> None:
@@ -100,5 +107,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("builder-inited", _refuse_duplicate_labels)
     app.connect("source-read", _fill_lists)
     app.connect("doctree-read", _attach_tests)
+    app.connect("doctree-resolved", _drop_tests, priority=100)
     app.connect("doctree-resolved", _keep_punctuation)
     return {"parallel_read_safe": True}

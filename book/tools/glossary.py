@@ -28,7 +28,10 @@ class Term:
 
     @cached_property
     def chapters(self) -> list[Path]:
-        return [page for page, text in _texts().items() if self.pattern.search(text)]
+        # A plain search for a stem rules out most pages, far sooner than the pattern can.
+        stems = [max(re.findall(r"\w+", name), key=len).lower()[:-1] for name in self.names]
+        likely = [page for page, text in _lowered().items() if any(s in text for s in stems)]
+        return [page for page in likely if self.pattern.search(_texts()[page])]
 
     @cached_property
     def home(self) -> Path:
@@ -48,3 +51,8 @@ def terms() -> list[Term]:
 @cache
 def _texts() -> dict[Path, str]:
     return {page: sources.text(page) for page in sources.chapters()}
+
+
+@cache
+def _lowered() -> dict[Path, str]:
+    return {page: text.lower() for page, text in _texts().items()}

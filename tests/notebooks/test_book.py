@@ -25,11 +25,6 @@ executed = pytest.mark.parametrize("page", sources.executed(), ids=lambda path: 
 FIRST_TESTS = {test.label: test for test in reversed(claims.tests())}
 
 
-def assert_names_are_defined(code):
-    ruff = [sys.executable, "-m", "ruff", "check", "--select", "F821", "-"]
-    subprocess.run(ruff, input=code.encode(), check=True)
-
-
 def test_every_result_has_a_test_and_every_mark_a_result():
     labels = [result.label for result in sources.results()]
     assert len(labels) == len(set(labels))
@@ -79,12 +74,18 @@ def test_every_work_in_the_bibliography_is_cited_and_has_its_own_label():
 @pytest.mark.parametrize("test", FIRST_TESTS.values(), ids=lambda test: test.label)
 def test_the_first_test_of_a_result_runs_alone_in_public_names(test):
     assert not re.findall(r"\b(?:laws|tests)\.|\._[a-z]|import _|@pytest", test.script)
-    exec(test.script, {"__name__": "__main__"})
+    # tests/claims tries the mathematics on many examples. A few show that the script is whole.
+    few = test.script.replace(
+        "@settings(deadline=None)", "@settings(deadline=None, max_examples=3)"
+    )
+    exec(few, {"__name__": "__main__"})
 
 
 def test_the_demonstration_reports_cases_and_gaps():
     command = [sys.executable, "-m", "pytest", "--demo", "tests/claims/test_04_jensen.py"]
-    run = subprocess.run([*command, "-k", "not every"], cwd=sources.ROOT, capture_output=True)
+    run = subprocess.run(
+        [*command, "-k", "not every"], cwd=sources.ROOT, capture_output=True
+    )
     report = run.stdout.decode()
     assert run.returncode == 0, report
     assert re.search(r"Theorem 4\.1\. Jensen.*\n  test_\w+: 25 cases\n    smallest gap +\d", report)
@@ -106,13 +107,16 @@ def test_the_snapshot_holds_the_pages_code(page):
     assert all(cell.execution_count for cell in cells), "nbval would skip the comparison"
 
 
-@executed
-def test_a_notebook_runs_without_its_solutions_or_its_folded_cells(page):
-    cells = [cell for cell in notebooks.plain(page).cells if cell.cell_type == "code"]
-    assert cells[0].source.startswith((notebooks.INSTALL + "import ", notebooks.INSTALL + "from "))
-    assert_names_are_defined("\n".join(cell.source for cell in cells))
-    shown = [cell for cell in cells if not cell.metadata.get("jupyter", {}).get("source_hidden")]
-    assert_names_are_defined("\n".join(cell.source for cell in shown))
+def test_a_notebook_runs_without_its_solutions_or_its_folded_cells(tmp_path):
+    for page in sources.executed():
+        cells = [cell for cell in notebooks.plain(page).cells if cell.cell_type == "code"]
+        assert re.match(re.escape(notebooks.INSTALL) + "(import|from) ", cells[0].source), page
+        shown = [c for c in cells if not c.metadata.get("jupyter", {}).get("source_hidden")]
+        for name, chosen in ("all", cells), ("shown", shown):
+            code = "\n".join(cell.source for cell in chosen)
+            (tmp_path / f"{page.stem}-{name}.py").write_text(code, encoding="utf-8")
+    undefined_names = ["--isolated", "--no-cache", "--select", "F821"]
+    subprocess.run([sys.executable, "-m", "ruff", "check", *undefined_names, tmp_path], check=True)
 
 
 @pytest.mark.parametrize("page", markup.with_notebooks(), ids=lambda path: path.stem)
