@@ -3,20 +3,38 @@
 from importlib import import_module as _import
 from typing import Any as _Any
 
-from emtheory import constraints, datasets, distributions, families, models, montecarlo
-from emtheory._engine.errors import ConvergenceWarning, InformationWarning
+from emtheory import (
+    algorithms,
+    constraints,
+    datasets,
+    distributions,
+    families,
+    models,
+    montecarlo,
+    protocols,
+    supports,
+)
+from emtheory._base.errors import ConvergenceWarning, InformationWarning
+from emtheory._base.params import Params
 from emtheory.algorithms import (
     EM,
     SAEM,
     SQUAREM,
+    Algorithm,
     Anderson,
     GeneralizedEM,
     MonteCarloEM,
     OnlineEM,
     VariationalEM,
 )
-from emtheory.fitting import fit
-from emtheory.fixing import fix
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import ExponentialFamily, Model
+from emtheory.derivation.quantities import H, Q, elbo, kl, log_likelihood
+from emtheory.derivation.shortcuts import replaces
+from emtheory.derivation.steps import conditional
+from emtheory.fitting.fit import fit
+from emtheory.fitting.fix import fix
+from emtheory.fitting.result import Fit
 from emtheory.inference import (
     bootstrap,
     covariance,
@@ -26,17 +44,12 @@ from emtheory.inference import (
     pool,
     standard_errors,
 )
-from emtheory.model import ExponentialFamily, Model
-from emtheory.params import Params
-from emtheory.quantities import H, Q, elbo, kl, log_likelihood
-from emtheory.result import Fit
 from emtheory.saving import load
 from emtheory.selection import select
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments
-from emtheory.steps import conditional
 
 __all__ = [
+    "Algorithm",
     "Anderson",
     "ConvergenceWarning",
     "EM",
@@ -54,7 +67,9 @@ __all__ = [
     "SAEM",
     "SQUAREM",
     "VariationalEM",
+    "algorithms",
     "bootstrap",
+    "checked_inputs",
     "conditional",
     "constraints",
     "covariance",
@@ -73,14 +88,16 @@ __all__ = [
     "models",
     "montecarlo",
     "pool",
+    "protocols",
     "replaces",
     "select",
     "standard_errors",
+    "supports",
 ]
 
 
 def __getattr__(name: str) -> _Any:
     # These load hypothesis, matplotlib and scikit-learn, so they wait until they are asked for.
-    if name in ("laws", "plots", "sklearn"):
+    if name in ("laws", "plots", "sklearn", "upgrade"):
         return _import(f"emtheory.{name}")
     raise AttributeError(f"module 'emtheory' has no attribute {name!r}")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from emtheory._engine.types import Array, Shape
-from emtheory.params import Diagonal, Params
+from emtheory._base.params import Diagonal, Params, stored
+from emtheory._base.types import Array, Shape
 
 __all__ = ["Constraint", "Positive", "PositiveDefinite", "Real", "Simplex", "UnitInterval"]
 
@@ -21,7 +21,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Constraint:
-    """The base of the constraints below; its methods are private to the package.
+    """The base of the constraints below. Its methods are for the package, and may change.
 
     Examples
     --------
@@ -29,37 +29,37 @@ class Constraint:
     {'heads': UnitInterval()}
     """
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         """What is wrong with a finite value, in words."""
         return None
 
-    def _free(self, shape: Shape) -> Array:
+    def free(self, shape: Shape) -> Array:
         """A mask of the entries that determine all the others."""
         return np.ones(shape, dtype=bool)
 
-    def _complete(self, value: Array) -> Array:
+    def complete(self, value: Array) -> Array:
         """The whole value, from an array that holds the free entries and zeros."""
         return value
 
-    def _move(self, value: Array, u: Array) -> Array:
+    def move(self, value: Array, u: Array) -> Array:
         """A valid value for any real u, laid out like the free entries; u = 0 stays put."""
         return value + u
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         """For each entry, the order of its distance from the boundary."""
         return np.full(np.shape(value), np.inf)
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         """The least and the most that each entry can be."""
         return -np.inf, np.inf
 
-    def _directions(self, value: Array) -> Iterator[tuple[Array, float]]:
+    def directions(self, value: Array) -> Iterator[tuple[Array, float]]:
         """For each free entry, a direction that keeps the constraint, and how far it can go."""
-        room = self._room(value)
-        for index in map(tuple, np.argwhere(self._free(value.shape))):
+        room = self.room(value)
+        for index in map(tuple, np.argwhere(self.free(value.shape))):
             direction = np.zeros(value.shape)
             direction[index] = 1
-            yield self._complete(direction), float(room[index])
+            yield self.complete(direction), float(room[index])
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Real(Constraint):
     --------
     >>> class Mine(em.Model):
     ...     constraints = {"a": em.constraints.Real()}
-    >>> print(Mine().checked_inputs({"a": -1}, [0])[0].a)
+    >>> print(em.checked_inputs(Mine(), {"a": -1}, [0])[0].a)
     -1.0
     """
 
@@ -83,22 +83,22 @@ class Positive(Constraint):
     --------
     >>> class Mine(em.Model):
     ...     constraints = {"a": em.constraints.Positive()}
-    >>> print(Mine().checked_inputs({"a": 2}, [0])[0].a)
+    >>> print(em.checked_inputs(Mine(), {"a": 2}, [0])[0].a)
     2.0
     """
 
     allow_zero: bool = True
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         return _first(name, value, value < 0 if self.allow_zero else value <= 0, "be positive")
 
-    def _move(self, value: Array, u: Array) -> Array:
+    def move(self, value: Array, u: Array) -> Array:
         return value * np.exp(u)
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         return value
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return 0, np.inf
 
 
@@ -110,21 +110,21 @@ class UnitInterval(Constraint):
     --------
     >>> class Mine(em.Model):
     ...     constraints = {"a": em.constraints.UnitInterval()}
-    >>> print(Mine().checked_inputs({"a": 0.5}, [0])[0].a)
+    >>> print(em.checked_inputs(Mine(), {"a": 0.5}, [0])[0].a)
     0.5
     """
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         # A ratio of two sums can exceed 1 by a rounding error alone.
         return _first(name, value, (value < 0) | (value > 1 + 1e-15), "lie between 0 and 1")
 
-    def _move(self, value: Array, u: Array) -> Array:
+    def move(self, value: Array, u: Array) -> Array:
         return expit(logit(np.minimum(value, 1)) + u)
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         return np.minimum(value, 1 - value)
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return 0, 1
 
 
@@ -136,11 +136,11 @@ class Simplex(Constraint):
     --------
     >>> class Mine(em.Model):
     ...     constraints = {"a": em.constraints.Simplex()}
-    >>> print(Mine().checked_inputs({"a": [0.25, 0.75]}, [0])[0].a)
+    >>> print(em.checked_inputs(Mine(), {"a": [0.25, 0.75]}, [0])[0].a)
     [0.25 0.75]
     """
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         if value.ndim == 0:
             return f"{name} must be an array that sums to 1, not a scalar"
         sums = value.sum(axis=-1)
@@ -148,24 +148,24 @@ class Simplex(Constraint):
             f"the sum of {name}", sums, abs(sums - 1) > _ROUNDING, "be 1"
         )
 
-    def _free(self, shape: Shape) -> Array:
+    def free(self, shape: Shape) -> Array:
         return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - 1, shape)
 
-    def _complete(self, value: Array) -> Array:
+    def complete(self, value: Array) -> Array:
         value[..., -1] = 1 - value.sum(axis=-1)
         return value
 
-    def _move(self, value: Array, u: Array) -> Array:
+    def move(self, value: Array, u: Array) -> Array:
         moved = value * np.exp(u - u.max(axis=-1, keepdims=True))
         return moved / moved.sum(axis=-1, keepdims=True)
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         return np.minimum(value, value[..., -1:])
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return 0, 1
 
-    def _directions(self, value: Array) -> Iterator[tuple[Array, float]]:
+    def directions(self, value: Array) -> Iterator[tuple[Array, float]]:
         for index in np.ndindex(value.shape):
             direction = np.zeros(value.shape)
             direction[index] = 1
@@ -187,7 +187,7 @@ class PositiveDefinite(Constraint):
     --------
     >>> class Mine(em.Model):
     ...     constraints = {"a": em.constraints.PositiveDefinite(kind="diag")}
-    >>> print(Mine().checked_inputs({"a": [[2]]}, [0])[0].a)
+    >>> print(em.checked_inputs(Mine(), {"a": [[2]]}, [0])[0].a)
     [[2.]]
     """
 
@@ -202,7 +202,7 @@ class PositiveDefinite(Constraint):
                 f"the covariance kind is 'full', 'diag', 'tied' or 'spherical', not {self.kind!r}"
             )
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
             return f"{name} must have shape (..., d, d), not {value.shape}"
         variances = value.diagonal(axis1=-2, axis2=-1)
@@ -212,7 +212,7 @@ class PositiveDefinite(Constraint):
             sd = np.sqrt(variances)
             units = sd[..., :, None] * sd[..., None, :]
             full = self.kind == "full"
-            patterned = value.mT if full else self._complete(value * self._free(value.shape))
+            patterned = value.mT if full else self.complete(value * self.free(value.shape))
             if (abs(value - patterned) > _ROUNDING * units).any():
                 return f"{name} must be " + {
                     "full": "symmetric",
@@ -229,7 +229,7 @@ class PositiveDefinite(Constraint):
                 return f"{entry(name, index)} has an eigenvalue below the floor, {self.floor}"
         return f"{entry(name, np.argwhere(bad)[0])} is not positive definite" if bad.any() else None
 
-    def _free(self, shape: Shape) -> Array:
+    def free(self, shape: Shape) -> Array:
         d = shape[-1]
         pattern = np.tri(d) if self.kind in ("full", "tied") else np.eye(d)
         free = np.broadcast_to(pattern, shape).astype(bool, order="C")
@@ -239,7 +239,7 @@ class PositiveDefinite(Constraint):
             free.reshape(-1, d, d)[1:] = False
         return free
 
-    def _complete(self, value: Array) -> Array:
+    def complete(self, value: Array) -> Array:
         d = value.shape[-1]
         if self.kind == "spherical":
             return value[..., :1, :1] * np.eye(d)
@@ -247,8 +247,8 @@ class PositiveDefinite(Constraint):
             value = np.broadcast_to(value.reshape(-1, d, d)[0], value.shape)
         return value + value.mT * (1 - np.eye(d))
 
-    def _move(self, value: Array, u: Array) -> Array:
-        u, eye = np.tril(self._complete(u)), np.eye(value.shape[-1], dtype=bool)
+    def move(self, value: Array, u: Array) -> Array:
+        u, eye = np.tril(self.complete(u)), np.eye(value.shape[-1], dtype=bool)
         if self.floor:  # what lies above the floor may be singular
             values, axes = np.linalg.eigh(value - self.floor * eye)
             root = (axes * np.sqrt(values.clip(0))[..., None, :]) @ axes.mT
@@ -257,7 +257,7 @@ class PositiveDefinite(Constraint):
         root = root @ np.where(eye, np.exp(u / 2), u)
         return root @ root.mT + self.floor * eye
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         sd = np.sqrt(value.diagonal(axis1=-2, axis2=-1))
         units = sd[..., :, None] * sd[..., None, :]
         above = value - self.floor * np.eye(value.shape[-1])
@@ -265,21 +265,21 @@ class PositiveDefinite(Constraint):
             return np.where(np.eye(value.shape[-1]), above.clip(0), units)
         return units * np.linalg.eigvalsh(above / units)[..., :1, None].clip(0)
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return np.where(np.eye(shape[-1]), self.floor, -np.inf), np.inf
 
-    def _directions(self, value: Array) -> Iterator[tuple[Array, float]]:
+    def directions(self, value: Array) -> Iterator[tuple[Array, float]]:
         if self.kind in ("diag", "spherical"):
-            yield from super()._directions(value)
+            yield from super().directions(value)
             return
         # Along its own axes, a matrix has room to move however correlated its columns are.
         d = value.shape[-1]
         least = 1e-10 * abs(value) * bool(self.floor)
-        roomy = np.asarray((self._room(value) > least).all(axis=(-2, -1)))
+        roomy = np.asarray((self.room(value) > least).all(axis=(-2, -1)))
         root = np.linalg.cholesky(
             np.where(roomy[..., None, None], value - self.floor * np.eye(d), np.eye(d))
         )
-        for direction, _ in super()._directions(value):
+        for direction, _ in super().directions(value):
             turned = root @ direction @ root.mT
             yield (turned + turned.mT) / 2, float(roomy[direction.any(axis=(-2, -1))].all())
 
@@ -290,12 +290,10 @@ class Incomplete(dict):
 
 def violation(constraints: Mapping[str, Constraint], theta: Params) -> str | None:
     """The first thing wrong with θ, in words. With no constraints, every parameter is real."""
-    named = (
-        {**theta._entries, **constraints} if isinstance(constraints, Incomplete) else constraints
-    )
+    named = {**stored(theta), **constraints} if isinstance(constraints, Incomplete) else constraints
     if constraints and theta.keys() != named.keys():
         return f"the parameters are named {list(theta)}, but the model declares {list(constraints)}"
-    for name, value in theta._entries.items():
+    for name, value in stored(theta).items():
         c = constraints.get(name)
         if isinstance(value, Diagonal):  # quick, for matrices that may be large
             low = value.variances.min()
@@ -307,7 +305,7 @@ def violation(constraints: Mapping[str, Constraint], theta: Params) -> str | Non
                 continue
             value = theta[name]
         problem = _first(name, value, ~np.isfinite(value), "be finite")
-        if problem := problem or constraints.get(name, Real())._violation(name, value):
+        if problem := problem or constraints.get(name, Real()).violation(name, value):
             return problem
     return None
 

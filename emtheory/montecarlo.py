@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Latent, Seed, Theta
 from emtheory._data.arrays import per_unit, whole
-from emtheory._engine.types import Array, Data, Latent, Seed, Theta
 from emtheory._numerics.coordinates import Coordinates
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model
 from emtheory.distributions import Distribution
-from emtheory.model import Model
-from emtheory.params import Params
 
 __all__ = [
     "Estimate",
@@ -151,8 +152,8 @@ def estimate_Q(
     >>> print(estimate.values.round(4))
     [-1.2555]
     """
-    theta, x = model.checked_inputs(theta, x)
-    q = model.posterior(*model.checked_inputs(given, x, "given"))
+    theta, x = checked_inputs(model, theta, x)
+    q = model.posterior(*checked_inputs(model, given, x, "given"))
     return _mean([_log_joint(model, theta, x, z) for z in _sample(q, draws, rng)])
 
 
@@ -192,7 +193,7 @@ def prior_sampling(
     >>> print(mc.prior_sampling(coin, theta, [1], draws=[[0], [1]]).values.round(4))
     [0.5]
     """
-    prior = model.latent_prior(*model.checked_inputs(theta, x))
+    prior = model.latent_prior(*checked_inputs(model, theta, x))
     return importance_sampling(model, theta, x, prior, draws=draws, rng=rng)
 
 
@@ -222,8 +223,8 @@ def stale_prior_sampling(
     >>> print(mc.stale_prior_sampling(coin, {"heads": 0.75}, [1], **options).values.round(4))
     [0.625]
     """
-    theta, x = model.checked_inputs(theta, x)
-    stale = model.latent_prior(*model.checked_inputs(given, x, "given"))
+    theta, x = checked_inputs(model, theta, x)
+    stale = model.latent_prior(*checked_inputs(model, given, x, "given"))
     if reweight:
         return importance_sampling(model, theta, x, stale, draws=draws, rng=rng)
     zs = list(_sample(stale, draws, rng))
@@ -249,7 +250,7 @@ def marginal_gradients(
     >>> print(found.full["heads"].values.round(4))
     [0.5]
     """
-    theta, x = model.checked_inputs(theta, x)
+    theta, x = checked_inputs(model, theta, x)
     zs = list(_sample(model.latent_prior(theta, x), draws, rng))
     coordinates = Coordinates(model.constraints, theta)
     for j in np.flatnonzero(coordinates.room <= 0):
@@ -311,7 +312,7 @@ def _log_weights(
     model: Model, theta: Theta, x: Data, q: Distribution, draws: _Draws, rng: Seed
 ) -> Array:
     """log p(x, z) − log q(z), shape (M, n)."""
-    theta, x = model.checked_inputs(theta, x)
+    theta, x = checked_inputs(model, theta, x)
     rows = []
     for z in _sample(q, draws, rng):
         if len(log_q := q.log_prob(z)) != len(x):

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from emtheory import families, models
-from emtheory._engine.problem import require_model
-from emtheory._engine.settings import arguments
+from emtheory._base.calls import arguments
+from emtheory._base.params import Diagonal, Params, columns_of, diagonals, stored, with_columns
 from emtheory.constraints import violation
-from emtheory.fixing import Fixed, FixedByFormula, fix
-from emtheory.model import Model
-from emtheory.params import Diagonal, Params
-from emtheory.result import Fit
+from emtheory.derivation.model import Model, require_model
+from emtheory.fitting.fix import Fixed, fix
+from emtheory.fitting.result import Fit
 
 FORMAT, VERSION = "emtheory fit", 1
 _ARRAYS = "trace", "draws", "starts"
@@ -32,18 +31,18 @@ _CLASSES = {
 
 def save(result: Fit, path: str | os.PathLike) -> None:
     theta = result.theta
-    diagonal = [name for name in theta if type(theta._entries[name]) is Diagonal]
+    diagonal = [name for name in theta if type(stored(theta)[name]) is Diagonal]
     try:
         recipe = _encoded(result.model)
     except TypeError:  # some part of it is a reader's own
         recipe = None
     header = {"format": FORMAT, "version": VERSION, "model": recipe}
     header |= {"description": repr(result.model), "parameters": list(theta), "diagonal": diagonal}
-    header |= {"columns": _encoded(theta._columns), "frequencies": result._frequencies}
+    header |= {"columns": _encoded(columns_of(theta)), "frequencies": result.frequencies}
     header |= {name: _encoded(getattr(result, name)) for name in _FIELDS}
     arrays = {name: getattr(result, name) for name in _ARRAYS}
     for i, name in enumerate(theta):
-        read = Params._variances if name in diagonal else Params.__getitem__
+        read = diagonals if name in diagonal else Params.__getitem__
         arrays[f"theta_{i}"] = value = read(theta, name)
         arrays[f"path_{i}"] = np.reshape(
             [read(t, name) for t in result.path], (len(result.path), *value.shape)
@@ -120,8 +119,8 @@ def _fields(header: dict[str, Any], stored: Any) -> dict[str, Any]:
 
     def params(values: Any) -> Params:
         entries = dict(zip(names, values))
-        diagonals = {name: Diagonal(entries[name]) for name in header["diagonal"]}
-        return Params(entries | diagonals)._from_columns(columns)
+        lean = {name: Diagonal(entries[name]) for name in header["diagonal"]}
+        return with_columns(entries | lean, columns)
 
     arrays = {name: stored[name] for name in _ARRAYS}
     arrays["trace"].flags.writeable = arrays["starts"].flags.writeable = False
@@ -129,7 +128,7 @@ def _fields(header: dict[str, Any], stored: Any) -> dict[str, Any]:
         "model": _decoded(header["model"]),
         "theta": params([stored[f"theta_{i}"] for i in range(len(names))]),
         "path": tuple(map(params, zip(*(stored[f"path_{i}"] for i in range(len(names)))))),
-        "_frequencies": header["frequencies"],
+        "frequencies": header["frequencies"],
         **arrays,
         **{name: _decoded(header[name]) for name in _FIELDS},
     }
@@ -144,7 +143,7 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         items = [_encoded(item) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    if type(value) in (Fixed, FixedByFormula):
+    if isinstance(value, Fixed):
         name, given, named = "fix", [value.model], dict(value.held)
     elif _CLASSES.get(name := type(value).__name__) is type(value):
         given, named = arguments(value)

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from emtheory._engine import tables
-from emtheory._engine.errors import ConvergenceWarning
-from emtheory._engine.types import Data
-from emtheory.fitting import fit_quietly
-from emtheory.fixing import Fixed
-from emtheory.model import Model
-from emtheory.models._composed import Composed
-from emtheory.result import Fit
+from emtheory._base import tables
+from emtheory._base.errors import ConvergenceWarning
+from emtheory._base.types import Data
+from emtheory.derivation.model import Model
+from emtheory.fitting.fit import fit_quietly
+from emtheory.fitting.fix import unfixed
+from emtheory.fitting.result import Fit
+from emtheory.models.composed import Composed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -98,8 +98,8 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
 
 def require_comparable(models: Sequence[Model]) -> None:
     """Only a model that is made from a family says what its ℓ describes."""
-    inner = (model.model if isinstance(model, Fixed) else model for model in models)
-    kinds = {model._describes(): model for model in inner if isinstance(model, Composed)}
+    inner = map(unfixed, models)
+    kinds = {model.describes(): model for model in inner if isinstance(model, Composed)}
     if len(kinds) > 1:
         each = "; ".join(f"{model!r} describes {kind}" for kind, model in kinds.items())
         raise ValueError(f"these likelihoods cannot be compared: {each}")

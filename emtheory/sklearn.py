@@ -1,19 +1,21 @@
 """A model as a scikit-learn estimator. It needs the ``sklearn`` extra."""
 
 from collections.abc import Iterator
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from emtheory._base.calls import arguments
+from emtheory._base.errors import MissingMethod
+from emtheory._base.params import with_columns
+from emtheory._base.types import Array, Data, Latent, Rng
 from emtheory._data.arrays import names, take, whole
-from emtheory._engine.errors import MissingMethod
-from emtheory._engine.problem import require_model
-from emtheory._engine.settings import Settings, arguments
-from emtheory._engine.types import Array, Data, Latent, Rng
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model, require_model
 from emtheory.families import Family
-from emtheory.fitting import fit
-from emtheory.fixing import Fixed
-from emtheory.model import Model
+from emtheory.fitting.fit import fit
+from emtheory.fitting.fix import unfixed
 from emtheory.models import MissingNormal
 
 try:
@@ -60,12 +62,12 @@ class Estimator(DensityMixin, BaseEstimator):
     def fit(self, X: Data, y: Any = None, sample_weight: Any = None) -> "Estimator":
         """The default `fit`. ``y`` is ignored, and weights are frequencies."""
         require_model(self.model)
-        if self.model.provides("stretches") or self.model.groups_rows:
-            units = "groups" if self.model.groups_rows else "sequences"
+        units = self.model.units
+        if units != "rows":
             raise TypeError(f"the units of {self.model!r} are {units}, not rows; use em.fit")
         columns, X, rng = names(X), self._checked(X, reset=True, ensure_min_samples=2), self._rng()
-        self.result_ = fit(self.model, X, sample_weight=sample_weight, keep_path=False, rng=rng)
-        self.result_.theta._from_columns(columns)
+        result = fit(self.model, X, sample_weight=sample_weight, keep_path=False, rng=rng)
+        self.result_ = replace(result, theta=with_columns(result.theta, columns))
         self._like = _without_gaps(self.model.prepare(X), rng)
         return self
 
@@ -81,7 +83,7 @@ class Estimator(DensityMixin, BaseEstimator):
         """log p(x) for each row."""
         X = self._checked(X)
         model = self.result_.model
-        return model.log_likelihood(*model.checked_inputs(self.result_.theta, X))
+        return model.log_likelihood(*checked_inputs(model, self.result_.theta, X))
 
     def score(self, X: Data, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -109,9 +111,9 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags, model = super().__sklearn_tags__(), self.model
-        model = model.model if isinstance(model, Fixed) else model
+        model = unfixed(model)
         # A reader's own model is left to speak for itself.
-        own = isinstance(model, MissingNormal) or not isinstance(model, Settings)
+        own = isinstance(model, MissingNormal) or not is_dataclass(model)
         tags.input_tags.allow_nan = getattr(model, "missing", own) or getattr(
             model, "labelled", False
         )
@@ -121,7 +123,9 @@ class Estimator(DensityMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self)
         family: Any = getattr(self.model, "family", None)
-        texts = isinstance(family, Family) and any(map(family.texts, range(family.columns or 1)))
+        texts = isinstance(family, Family) and any(
+            map(family.support.texts, range(family.columns or 1))
+        )
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         options |= {"dtype": object if texts else "numeric", "ensure_all_finite": finite}
         return np.asarray(validate_data(self, X, reset=reset, **options))

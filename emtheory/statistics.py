@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._engine.types import Array
-from emtheory.params import Record
+from emtheory._base.params import Record
+from emtheory._base.types import Array
 
 
 class Moments:
@@ -63,7 +63,9 @@ class Moments:
         self._mean, self._covariance = mean, spread
 
     @classmethod
-    def _of(cls, weight: Array, mean: Array, covariance: Array, scalar: bool = False) -> "Moments":
+    def from_parts(
+        cls, weight: Array, mean: Array, covariance: Array, scalar: bool = False
+    ) -> "Moments":
         new = cls.__new__(cls)
         new.weight, new._mean, new._covariance, new._scalar = weight, mean, covariance, scalar
         return new
@@ -76,6 +78,10 @@ class Moments:
     def covariance(self) -> Array:
         return self._covariance[..., 0, 0] if self._scalar else self._covariance
 
+    @property
+    def variances(self) -> Array:
+        return self.leading_rows(0)[1]
+
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
         a, b = _share(self.weight, weight)[..., None], _share(other.weight, weight)[..., None]
@@ -85,11 +91,11 @@ class Moments:
             + b[..., None] * other._covariance
             + (a * gap)[..., :, None] * (b * gap)[..., None, :]
         )
-        return self._of(weight, a * self._mean + b * other._mean, covariance, self._scalar)
+        return self.from_parts(weight, a * self._mean + b * other._mean, covariance, self._scalar)
 
     def __mul__(self, factor: ArrayLike) -> "Moments":
         weight = scale(self.weight, factor)
-        return self._of(weight, self._mean, self._covariance, self._scalar)
+        return self.from_parts(weight, self._mean, self._covariance, self._scalar)
 
     def _sum(self) -> "Moments":
         weight = self.weight.sum(axis=0)
@@ -103,9 +109,9 @@ class Moments:
             covariance += self._covariance
         else:
             covariance += np.einsum("n...,n...de->...de", share, self._covariance)
-        return self._of(weight, mean, (covariance + covariance.mT) / 2, self._scalar)
+        return self.from_parts(weight, mean, (covariance + covariance.mT) / 2, self._scalar)
 
-    def _rows(self, q: int) -> tuple[Array, Array]:
+    def leading_rows(self, q: int) -> tuple[Array, Array]:
         """The first q rows of the covariance, and its diagonal."""
         return self._covariance[..., :q, :], self._covariance.diagonal(axis1=-2, axis2=-1)
 
@@ -125,7 +131,7 @@ class LeanMoments(Moments):
         self.weight, self._mean, self._kept = weight, mean, (rows, variances)
         self.kept_rows = rows.shape[-2]
 
-    def _rows(self, q: int) -> tuple[Array, Array]:
+    def leading_rows(self, q: int) -> tuple[Array, Array]:
         return self._kept
 
     @property
@@ -138,7 +144,7 @@ class LeanMoments(Moments):
     def __add__(self, other: Moments) -> Moments:
         weight, q = self.weight + other.weight, self.kept_rows
         a, b = _share(self.weight, weight)[..., None], _share(other.weight, weight)[..., None]
-        gap, (rows, variances), theirs = other._mean - self._mean, self._kept, other._rows(q)
+        gap, (rows, variances), theirs = other._mean - self._mean, self._kept, other.leading_rows(q)
         between = (a * gap)[..., :q, None] * (b * gap)[..., None, :]
         rows = a[..., None] * rows + b[..., None] * theirs[0] + between
         variances = a * variances + b * theirs[1] + a * b * gap**2

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array, Data
+from emtheory._base.types import Array, Data
 
 LARGEST = 1e140  # squares of larger numbers, summed, come too near float64's limit
 FIRST_TEXT = 2.0**40  # text is coded from here up, where no user's own codes will be

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from emtheory._base.types import Array, Data
 from emtheory._data.arrays import as_frame, names
-from emtheory._engine.types import Array, Data
 
 
 def headings(x: Data) -> Sequence | None:

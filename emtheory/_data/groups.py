@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from emtheory._base.types import Array, Data
 from emtheory._data.arrays import LARGEST, as_floats, as_frame, names
-from emtheory._engine.types import Array, Data
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.types import Array, Rng
 
 
 def clusters(x: Array, K: int, rng: Rng, known: Array | None = None) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from emtheory._base.types import Array
 from emtheory._data.arrays import LARGEST, column
-from emtheory._engine.types import Array
 
 FLAT = 1e-12  # a share of the variance below which a direction counts as having none
 _NARROW = 1e-8  # in standard deviations, beside the spread of the data

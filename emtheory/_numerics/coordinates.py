@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from scipy.optimize import minimize
 
-from emtheory._engine.types import Array
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory.constraints import Constraint, Real, entry, violation
-from emtheory.params import Params
 
 
 class Coordinates:
@@ -16,7 +16,7 @@ class Coordinates:
     def __init__(self, constraints: Mapping[str, Constraint], theta: Params) -> None:
         self.theta = theta
         self.constraints = {name: constraints.get(name, Real()) for name in theta}
-        self.free = {name: c._free(theta[name].shape) for name, c in self.constraints.items()}
+        self.free = {name: c.free(theta[name].shape) for name, c in self.constraints.items()}
         self.size = int(sum(free.sum() for free in self.free.values()))
 
     @property
@@ -26,7 +26,7 @@ class Coordinates:
     @property
     def room(self) -> Array:
         """How far each free entry is from the boundary."""
-        return self.pack({name: c._room(self.theta[name]) for name, c in self.constraints.items()})
+        return self.pack({name: c.room(self.theta[name]) for name, c in self.constraints.items()})
 
     def pack(self, theta: Mapping[str, Array]) -> Array:
         return np.concatenate([np.asarray(theta[name])[free] for name, free in self.free.items()])
@@ -36,11 +36,11 @@ class Coordinates:
         return self.unpack(self.pack(self.theta) + step)
 
     def unpack(self, v: Array) -> Params:
-        return Params({name: c._complete(part) for name, c, part in self._split(v)})
+        return Params({name: c.complete(part) for name, c, part in self._split(v)})
 
     def move(self, u: Array) -> Params:
         """θ displaced by any real vector u, staying valid. Entries on a boundary stay on it."""
-        return Params({name: c._move(self.theta[name], part) for name, c, part in self._split(u)})
+        return Params({name: c.move(self.theta[name], part) for name, c, part in self._split(u)})
 
     def natural_steps(self, f: Callable[[Params], float]) -> Array:
         """For each coordinate of `move`, a step over which f bends by about one nat.

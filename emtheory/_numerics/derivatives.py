@@ -5,10 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory._numerics.coordinates import bending_steps
 from emtheory.constraints import Constraint, Real, entry
-from emtheory.params import Params
 
 Function = Callable[[Params], float]
 
@@ -39,7 +39,7 @@ class Frame:
         found = [
             (flatten({k: direction if k == name else 0 * v for k, v in theta.items()}), room)
             for name, value in theta.items()
-            for direction, room in constraints.get(name, Real())._directions(value)
+            for direction, room in constraints.get(name, Real()).directions(value)
             if room > 0
         ]
         basis = np.reshape([direction for direction, _ in found], (-1, len(self.entries))).T
@@ -110,6 +110,6 @@ def _bounded(constraints: Mapping[str, Constraint], theta: Params) -> Array:
     """The entries that could vary but for a boundary; a diagonal matrix's zeros are not such."""
     masks = {}
     for name, value in theta.items():
-        directions = [abs(d) for d, _ in constraints.get(name, Real())._directions(value)]
+        directions = [abs(d) for d, _ in constraints.get(name, Real()).directions(value)]
         masks[name] = sum(directions, np.zeros(value.shape)) > 0
     return flatten(masks)

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory._data.groups import Groups
-from emtheory._engine.types import Array
 from emtheory._numerics.coordinates import ascend
 from emtheory._numerics.held import Held
+from emtheory._numerics.logs import LOG_2PI
 from emtheory.constraints import PositiveDefinite
-from emtheory.distributions.normal import LOG_2PI
-from emtheory.params import Params
 
 
 class Design:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array, Shape, Theta
+from emtheory._base.params import Params, stored
+from emtheory._base.types import Array, Shape, Theta
 from emtheory.constraints import Constraint, PositiveDefinite, Simplex, entry
-from emtheory.params import Params
 
 
 @dataclass(frozen=True)
@@ -50,53 +50,53 @@ class Held(Constraint):
             return _either(values, left * shares / shares.sum(axis=-1, keepdims=True).clip(1e-300))
         if isinstance(self.base, PositiveDefinite):
             for _ in range(200):  # a heavy enough diagonal makes it positive definite
-                if not self.base._violation("", value):
+                if not self.base.violation("", value):
                     break
                 value = _either(values, value * np.where(np.eye(value.shape[-1]), 2, 0.5))
         return value
 
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         values = self.values(value.shape)
         for index in np.argwhere(abs(value - values) > 1e-12 * abs(values)):
             at = tuple(index)
             return f"{entry(name, index)} is {value[at]:.10g}, but is fixed at {values[at]:.10g}"
-        return self.base._violation(name, value)
+        return self.base.violation(name, value)
 
     def _last(self, shape: Shape) -> Array:
         """In each row of a simplex, the entry that the others determine."""
         unheld = np.isnan(self.values(shape))
         return unheld & (unheld.cumsum(axis=-1) == unheld.sum(axis=-1, keepdims=True))
 
-    def _free(self, shape: Shape) -> Array:
-        free = ~self._last(shape) if isinstance(self.base, Simplex) else self.base._free(shape)
+    def free(self, shape: Shape) -> Array:
+        free = ~self._last(shape) if isinstance(self.base, Simplex) else self.base.free(shape)
         return np.asarray(free & np.isnan(self.values(shape)))
 
-    def _complete(self, value: Array) -> Array:
+    def complete(self, value: Array) -> Array:
         values = self.values(value.shape)
         if not isinstance(self.base, Simplex):
-            return _either(values, self.base._complete(value))
+            return _either(values, self.base.complete(value))
         value = _either(values, value)
         return value + self._last(value.shape) * (1 - value.sum(axis=-1, keepdims=True))
 
-    def _move(self, value: Array, u: Array) -> Array:
-        return self.impose(self.base._move(value, u))
+    def move(self, value: Array, u: Array) -> Array:
+        return self.impose(self.base.move(value, u))
 
-    def _room(self, value: Array) -> Array:
-        room = self.base._room(value)
+    def room(self, value: Array) -> Array:
+        room = self.base.room(value)
         if isinstance(self.base, Simplex):
             room = np.minimum(value, (value * self._last(value.shape)).sum(axis=-1, keepdims=True))
         return np.where(np.isnan(self.values(np.shape(value))), room, np.inf)
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         if isinstance(self.base, Simplex):
             return 0, 1 - np.nansum(self.values(shape), axis=-1, keepdims=True)
-        return self.base._range(shape)
+        return self.base.bounds(shape)
 
-    def _directions(self, value: Array) -> Iterator[tuple[Array, float]]:
+    def directions(self, value: Array) -> Iterator[tuple[Array, float]]:
         held = ~np.isnan(self.values(value.shape))
         shown = np.where(held, -1, value) if isinstance(self.base, Simplex) else value
         by_entry = Constraint if isinstance(self.base, PositiveDefinite) else type(self.base)
-        directions = by_entry._directions(self.base, shown)
+        directions = by_entry.directions(self.base, shown)
         return ((direction, room) for direction, room in directions if not direction[held].any())
 
 
@@ -114,12 +114,13 @@ def unheld(constraint: Constraint) -> Constraint:
 
 def held_values(constraints: Mapping[str, Constraint], theta: Params) -> dict[str, Array]:
     """θ with NaN at every entry that is not held."""
-    return {
-        name: c.values(v.shape)
-        if isinstance(c := constraints.get(name), Held)
-        else np.array(v * np.nan)
-        for name, v in theta.items()
-    }
+    found = {}
+    for name, value in stored(theta).items():
+        c = constraints.get(name)
+        found[name] = (
+            c.values(value.shape) if isinstance(c, Held) else np.broadcast_to(np.nan, value.shape)
+        )
+    return found
 
 
 def impose(constraints: Mapping[str, Constraint], theta: Theta) -> Params:

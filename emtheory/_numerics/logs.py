@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.types import Array
+
+LOG_2PI = float(np.log(2 * np.pi))
 
 
 def log(p: Array) -> Array:

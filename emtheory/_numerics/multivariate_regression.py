@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from emtheory._engine.types import Array
-from emtheory.distributions.normal_chain import is_diagonal, whitener
+from emtheory._base.types import Array
+from emtheory._numerics.normals import is_diagonal, whitener
 from emtheory.statistics import Moments
 
 

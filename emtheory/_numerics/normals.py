@@ -1,18 +1,19 @@
 """What the models built on normal distributions share: gaps, and the M-step under restrictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg.lapack import dtrtri
 from scipy.optimize import minimize
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory._numerics.coordinates import ascend
 from emtheory._numerics.held import Held
 from emtheory.constraints import PositiveDefinite
-from emtheory.distributions.gaps import ConditionalNormal, patterns
-from emtheory.params import Params
 from emtheory.statistics import Moments
 
 
@@ -23,6 +24,14 @@ class Conditioned(NamedTuple):
     log_volumes: Array  # (n, K): half the log determinant of those entries' covariance
     filled: Array  # (n, K, d): the row, with the mean of each gap
     spreads: Array  # (n, K, d, d): the covariance of its gaps
+
+
+def patterns(x: Array) -> Iterator[tuple[Array, Array]]:
+    """Each set of rows with the same gaps, and a mask of those gaps."""
+    gaps = np.isnan(x)
+    order = np.lexsort(gaps.T)
+    changes = np.flatnonzero((gaps[order[1:]] != gaps[order[:-1]]).any(axis=1))
+    return ((rows, gaps[rows[0]]) for rows in np.split(order, changes + 1))
 
 
 def condition(x: Array, means: Array, covariances: Array, fill: bool = False) -> Conditioned:
@@ -88,14 +97,6 @@ def slopes(m: Moments, counts: Array, means: Array, covariances: Array) -> tuple
     excess = (weights * scatter_about(m, means) - counts[:, None, None] * covariances) / units
     pull = weights * inverse @ ((m.mean - means) / sd)[:, :, None]
     return pull[..., 0] / sd, inverse @ excess @ inverse / units / 2
-
-
-def drawn_gaps(x: Array, z: Array, means: Array, covariances: Array, rng: Rng) -> Array:
-    """x with each row's gaps drawn from normal distribution z, given the rest of the row."""
-    x = x.copy()
-    for k in np.unique(z):
-        x[z == k] = ConditionalNormal(means[k], covariances[k], x[z == k]).sample(rng)
-    return x
 
 
 def maximum_holding(
@@ -172,7 +173,16 @@ def _above_floor(best: Array, old: Array, given: Array, allowed: PositiveDefinit
         loss, start.ravel(), jac=True, method="SLSQP", constraints=holds, options=options
     )
     new = np.where(np.isnan(given), matrix(found.x) * units, given)
-    if allowed._violation("", new):
+    if allowed.violation("", new):
         return old
     gain = np.diff(height(np.array([old, new]), best, np.ones(2)))[0]
     return new if gain > 0 else old
+
+
+def whitener(covariance: ArrayLike) -> Array:
+    """The triangular matrix that takes noise with this covariance to standard normal noise."""
+    return dtrtri(np.linalg.cholesky(np.asarray(covariance, dtype=float)), lower=True)[0]
+
+
+def is_diagonal(matrix: Array) -> bool:
+    return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import block_diag
 
-from emtheory._engine.types import Array
+from emtheory._base.types import Array
 from emtheory.statistics import LeanMoments, Moments, Statistics, total
 
 
@@ -27,13 +27,13 @@ def lean_moments(x: Array, mean: Array, covariance: Array, weights: Array) -> St
 
 def residual_variances(zx: Moments, W: Array) -> Array:
     """The variance of each coordinate of x − W z, shape (d,)."""
-    rows, variances = zx._rows(q := W.shape[1])
+    rows, variances = zx.leading_rows(q := W.shape[1])
     return variances[q:] - ((2 * rows[:, q:].T - W @ rows[:, :q]) * W).sum(axis=1)
 
 
 def line_slopes(zx: Moments, intercepts: Array, W: Array, variances: Array) -> tuple[Array, ...]:
     """The gradient of Q in the intercepts (d,), the slopes W (d, q) and the noise variances."""
-    rows, _ = zx._rows(q := W.shape[1])
+    rows, _ = zx.leading_rows(q := W.shape[1])
     centre, precision = zx.mean[:q], zx.weight / variances
     bias = zx.mean[q:] - intercepts - W @ centre
     along = rows[:, q:].T - W @ rows[:, :q] + np.outer(bias, centre)
@@ -43,7 +43,7 @@ def line_slopes(zx: Moments, intercepts: Array, W: Array, variances: Array) -> t
 
 def regress(zx: Moments, q: int) -> tuple[Array, Array, Array]:
     """The intercepts, slopes and residual variances of the other columns on the first q."""
-    rows, variances = zx._rows(q)
+    rows, variances = zx.leading_rows(q)
     sd = np.sqrt(variances[:q, None])
     W = (np.linalg.solve(rows[:, :q] / sd / sd.T, rows[:, q:] / sd) / sd).T
     return zx.mean[q:] - W @ zx.mean[:q], W, residual_variances(zx, W)
@@ -52,7 +52,7 @@ def regress(zx: Moments, q: int) -> tuple[Array, Array, Array]:
 def regress_holding(zx: Moments, intercepts: Array, slopes: Array) -> tuple[Array, Array, Array]:
     """`regress`, with the intercepts (d,) and slopes (d, q) that are not NaN held as they are."""
     W, q = np.array(slopes), slopes.shape[1]
-    centre, S = zx.mean[:q], zx._rows(q)[0]
+    centre, S = zx.mean[:q], zx.leading_rows(q)[0]
     for j, (w, free) in enumerate(zip(W, np.isnan(slopes))):
         zz, zx_j = S[:q, :q], S[:q, q + j]
         if not np.isnan(intercepts[j]):  # then the line cannot go through the means

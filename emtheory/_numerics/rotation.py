@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.types import Array
 
 
 def varimax(loadings: Array) -> Array:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.params import Diagonal, Params, diagonals
+from emtheory._base.types import Array
 from emtheory._numerics.held import Held, unheld
 from emtheory.constraints import (
     Constraint,
@@ -14,7 +15,6 @@ from emtheory.constraints import (
     UnitInterval,
     violation,
 )
-from emtheory.params import Diagonal, Params
 
 
 class Vectors:
@@ -30,7 +30,7 @@ class Vectors:
         self.edges = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes.values())])
 
     def _parts(self, theta: Params) -> dict[str, Array]:
-        return {n: theta._variances(n) if n in self.diagonal else theta[n] for n in self.each}
+        return {n: diagonals(theta, n) if n in self.diagonal else theta[n] for n in self.each}
 
     def of(self, theta: Params) -> Array:
         return np.concatenate([np.ravel(value) for value in self._parts(theta).values()])
@@ -46,7 +46,7 @@ class Vectors:
         EM cannot leave a boundary, and `violation` forgives a rounding error beyond one.
         """
         return not violation(self.constraints, jump) and all(
-            (np.sign(c._room(jump[name])) >= np.sign(c._room(plain[name]))).all()
+            (np.sign(c.room(jump[name])) >= np.sign(c.room(plain[name]))).all()
             for name, c in self.each.items()
             if not isinstance(c, Real) and (not isinstance(c, PositiveDefinite) or c.floor)
         )

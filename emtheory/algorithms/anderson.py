@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from emtheory._base.errors import Degenerate
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.errors import Degenerate
-from emtheory._engine.problem import Problem
-from emtheory._engine.stopping import fell, gain_to_come, rounding
-from emtheory._engine.types import Array, Rng
 from emtheory._numerics.vectors import Vectors
 from emtheory.algorithms.base import Algorithm, State
-from emtheory.params import Params
+from emtheory.algorithms.stopping import fell, gain_to_come, rounding
+from emtheory.derivation.problem import Problem
 
 _JUMPS = 8  # the most between two pairs of plain steps
 
@@ -45,13 +45,13 @@ class Anderson(Algorithm):
 
     memory: int = 20
 
-    _by_statistics: ClassVar[bool] = True
-    _max_iter: ClassVar[int] = 5000
+    by_statistics: ClassVar[bool] = True
+    max_iter: ClassVar[int] = 5000
 
     def __post_init__(self) -> None:
         whole("memory", self.memory)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         problem = problem.accelerated()
         value, q = problem.e_step(theta)
         yield State(theta, value)
@@ -93,7 +93,7 @@ class Anderson(Algorithm):
             yield State(theta, value, evaluations=evaluations, remaining=remaining, secants=secants)
             plain = plain if landed else problem.m_step(theta, q)
 
-    def _verdict(
+    def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
     ) -> str | None:
         if fell(trace, problem.n):

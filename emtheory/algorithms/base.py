@@ -1,47 +1,88 @@
-"""The private protocol between `fit` and an algorithm."""
+"""What `fit` asks of an algorithm."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from emtheory._engine.problem import Problem
-from emtheory._engine.stopping import fell, settled
-from emtheory._engine.types import Rng
-from emtheory.params import Params
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
+from emtheory.algorithms.stopping import fell, settled
+from emtheory.derivation.problem import Problem
 
 
 @dataclass(frozen=True)
 class State:
+    """Where an algorithm stands.
+
+    Attributes
+    ----------
+    theta : Params
+    value : float
+        The objective at this very θ.
+    evaluations : int
+        Of the EM map, since the last state.
+    draws : int
+        The Monte Carlo draws that were taken at this θ.
+    remaining : float
+        The algorithm's own estimate of the gain to come, if it has one.
+    exhausted : bool
+        Whether the draws or the passes allowed have run out.
+
+    Examples
+    --------
+    >>> em.algorithms.State(em.Params(heads=0.5), -2.08).evaluations
+    1
+    """
+
     theta: Params
-    value: float  # the objective at this very θ
-    evaluations: int = 1  # of the EM map, since the last state
-    draws: int = 0  # taken at this θ
-    remaining: float = float("inf")  # the algorithm's own estimate of the gain to come
+    value: float
+    evaluations: int = 1
+    draws: int = 0
+    remaining: float = float("inf")
     secants: Sequence[Any] = ()  # what Anderson acceleration remembers
-    exhausted: bool = False  # whether the draws or the passes allowed have run out
+    exhausted: bool = False
 
 
-@dataclass(frozen=True)
 class Algorithm:
-    """Settings for `fit`. The defaults here suit an algorithm whose objective never falls."""
+    """A way to climb, for `fit`. Subclass it and write `states`.
 
-    _tol: ClassVar[float] = 1e-8
-    _max_iter: ClassVar[int] = 10_000
-    _restarts: ClassVar[int] = 10
-    _by_statistics: ClassVar[bool] = False  # whether it can do with sums over blocks of rows
-    _pilot: ClassVar["Algorithm | None"] = None  # what races the starts, if it cannot itself
+    `fit` supplies the starts, the stopping rule, the trace and the report of a collapse. The
+    defaults here suit an algorithm whose objective never falls.
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
-        """θ₀, θ₁, … without end."""
-        raise NotImplementedError
+    Examples
+    --------
+    >>> class Twice(em.Algorithm):
+    ...     def states(self, problem, theta, rng):
+    ...         while True:
+    ...             yield em.algorithms.State(theta, problem.value(theta), evaluations=2)
+    ...             for _ in range(2):
+    ...                 theta = problem.m_step(theta, problem.posterior(theta))
+    >>> result = em.fit(em.models.NoisyCoin(), [1, 1, 1, 0, 0], algorithm=Twice())
+    >>> print(f"{result.theta.heads:.2f}")
+    0.70
+    """
 
-    def _objective(self, problem: Problem, theta: Params) -> str:
+    #: The default for `fit`'s argument of this name, as are the next two.
+    tol: ClassVar[float] = 1e-8
+    max_iter: ClassVar[int] = 10_000
+    restarts: ClassVar[int] = 10
+    #: Set this if it needs only ``problem.e_step`` and ``problem.m_step``. It can then fit data on
+    #: disk or on Dask.
+    by_statistics: ClassVar[bool] = False
+    pilot: ClassVar["Algorithm | None"] = None  # what races the starts, if it cannot itself
+
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+        """Yield the `State` at θ₀, which is ``theta``, and then at θ₁, θ₂, … without end."""
+        raise NotImplementedError(f"{type(self).__name__} does not define `states`")
+
+    def objective(self, problem: Problem, theta: Params) -> str:
+        """The name of what the states' values are."""
         return problem.objective
 
-    def _verdict(
+    def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
     ) -> str | None:
-        """The reason to stop here, if there is one."""
+        """The reason to stop here, as `Fit.reason` gives it, or ``None`` to go on."""
         if fell(trace, problem.n):
             return "decreased"
         return "converged" if settled(trace, tol, problem.n) else None

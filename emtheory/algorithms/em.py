@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Rng
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory.algorithms.base import Algorithm, State
-from emtheory.params import Params
+from emtheory.derivation.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class EM(Algorithm):
     0.7
     """
 
-    _by_statistics: ClassVar[bool] = True
+    by_statistics: ClassVar[bool] = True
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         while True:
             value, q = problem.e_step(theta)
             yield State(theta, value)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Rng
 from emtheory.algorithms.base import Algorithm, State
-from emtheory.params import Params
+from emtheory.derivation.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class GeneralizedEM(Algorithm):
     def __post_init__(self) -> None:
         whole("steps", self.steps)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         while True:
             yield State(theta, problem.value(theta))
             q = problem.posterior(theta)

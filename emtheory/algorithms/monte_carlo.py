@@ -7,13 +7,13 @@ from itertools import count
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Rng
 from emtheory.algorithms.base import State
 from emtheory.algorithms.sampling import Gain, Sampler, Sampling, remaining
-from emtheory.params import Params
-from emtheory.steps import require_steps_on_Q
+from emtheory.derivation.problem import Problem
+from emtheory.derivation.steps import require_steps_on_Q
 
 _FIRST_DRAWS = 10
 _GROWTH = 4 / 3
@@ -68,7 +68,7 @@ class MonteCarloEM(Sampling):
         elif self.draws is not None and not callable(self.draws):
             whole("draws", self.draws)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         require_steps_on_Q(problem.model, "MonteCarloEM")
         sampler = Sampler(problem, theta, self.mcmc, rng)
         most = min(self.max_draws, sampler.most_draws)

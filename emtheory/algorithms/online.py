@@ -7,14 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.problem import Problem, finite, require_statistics
-from emtheory._engine.types import Array, Rng
 from emtheory._numerics.held import unheld
 from emtheory.algorithms.base import Algorithm, State, require_decay
 from emtheory.algorithms.em import EM
 from emtheory.constraints import PositiveDefinite, Real
-from emtheory.params import Params
+from emtheory.derivation.model import require_statistics
+from emtheory.derivation.problem import Problem, finite
 from emtheory.statistics import scale
 
 _STRETCHES = 64
@@ -56,17 +57,17 @@ class OnlineEM(Algorithm):
     decay: float = 0.6
     warm_up: int = 10
 
-    _tol: ClassVar[float] = 0.0
-    _max_iter: ClassVar[int] = sys.maxsize
-    _by_statistics: ClassVar[bool] = True
-    _pilot: ClassVar[Algorithm] = EM()
+    tol: ClassVar[float] = 0.0
+    max_iter: ClassVar[int] = sys.maxsize
+    by_statistics: ClassVar[bool] = True
+    pilot: ClassVar[Algorithm] = EM()
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "passes", "warm_up"):
             whole(name, getattr(self, name))
         require_decay(self.decay)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         require_statistics(problem.model, "OnlineEM", "EM")
         n, s, j, start = len(problem), None, 0, theta
         warm_up = min(self.warm_up, -(-n // self.batch_size))
@@ -87,10 +88,10 @@ class OnlineEM(Algorithm):
                     theta = theta if len(rows) == n else _off_boundaries(problem, theta, start)
         yield State(theta, problem.e_step(theta)[0], exhausted=True)
 
-    def _objective(self, problem: Problem, theta: Params) -> str:
+    def objective(self, problem: Problem, theta: Params) -> str:
         return f"estimated {problem.objective}"
 
-    def _verdict(
+    def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
     ) -> str | None:
         return "passes" if state.exhausted else None
@@ -102,7 +103,7 @@ def _off_boundaries(problem: Problem, theta: Params, start: Params) -> Params:
         name: theta[name] + 1e-6 * (start[name] - theta[name])
         for name, c in problem.model.constraints.items()
         if not isinstance(unheld(c), Real | PositiveDefinite)
-        and ((c._room(theta[name]) <= 0) & (c._room(start[name]) > 0)).any()
+        and ((c.room(theta[name]) <= 0) & (c.room(start[name]) > 0)).any()
     }
     return theta.replace(**moved) if moved else theta
 

@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.problem import Problem, require_statistics
-from emtheory._engine.types import Rng
 from emtheory.algorithms.base import State, require_decay
 from emtheory.algorithms.sampling import Gain, Sampler, Sampling, remaining
-from emtheory.params import Params
+from emtheory.derivation.model import require_statistics
+from emtheory.derivation.problem import Problem
 from emtheory.statistics import scale
 
 
@@ -53,7 +54,7 @@ class SAEM(Sampling):
     burn_in: int = 100
     decay: float = 0.8
 
-    _max_iter: ClassVar[int] = 10_000
+    max_iter: ClassVar[int] = 10_000
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,7 +63,7 @@ class SAEM(Sampling):
         whole("burn_in", self.burn_in, 0)
         require_decay(self.decay)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         require_statistics(problem.model, "SAEM", "EM or MonteCarloEM")
         sampler = Sampler(problem, theta, self.mcmc, rng)
         M = self.draws or max(10, 1000 // len(problem.x))

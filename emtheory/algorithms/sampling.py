@@ -7,13 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Latent, Rng
 from emtheory._data.arrays import per_unit
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.problem import Problem, finite
-from emtheory._engine.types import Latent, Rng
 from emtheory.algorithms.base import Algorithm, State
+from emtheory.derivation.problem import Problem, finite
+from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Distribution, Draws
-from emtheory.params import Params
 
 MOST_NUMBERS = 2**25  # held in one step's draws: 270 MB
 _WARM_UP = 20
@@ -29,9 +30,9 @@ class Sampler:
         self.z: Latent = None
         if not self.mcmc:
             self.z = problem.posterior(theta).sample(rng)
-        elif model.provides("latent_prior"):
+        elif defines(model, "latent_prior"):
             self.z = model.latent_prior(theta, x).sample(rng)
-        elif model.provides("simulate"):
+        elif defines(model, "simulate"):
             self.z = model.simulate(theta, x, rng)[1]
         for _ in self.stream(theta, _WARM_UP * self.mcmc):
             pass
@@ -93,15 +94,15 @@ class Sampling(Algorithm):
 
     mcmc: bool | None = None
 
-    _tol: ClassVar[float] = 0.01
-    _max_iter: ClassVar[int] = 1000
-    _restarts: ClassVar[int] = 1
+    tol: ClassVar[float] = 0.01
+    max_iter: ClassVar[int] = 1000
+    restarts: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         if not isinstance(self.mcmc, bool | np.bool_ | None):
             raise TypeError(f"mcmc must be True, False or None, not {self.mcmc!r}")
 
-    def _objective(self, problem: Problem, theta: Params) -> str:
+    def objective(self, problem: Problem, theta: Params) -> str:
         return "estimated Q" if problem.log_likelihood(theta) is None else problem.objective
 
     def _value(self, problem: Problem, theta: Params, q: Distribution) -> float:
@@ -110,7 +111,7 @@ class Sampling(Algorithm):
         except Unavailable:
             return finite(problem.Q(theta, q))
 
-    def _verdict(
+    def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
     ) -> str | None:
         if state.remaining < tol:

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from emtheory._engine.errors import Degenerate
-from emtheory._engine.problem import Problem
-from emtheory._engine.stopping import fell, rounding
-from emtheory._engine.types import Array, Rng
+from emtheory._base.errors import Degenerate
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng
 from emtheory._numerics.vectors import Vectors
 from emtheory.algorithms.base import Algorithm, State
-from emtheory.params import Params
+from emtheory.algorithms.stopping import fell, rounding
+from emtheory.derivation.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class SQUAREM(Algorithm):
     0.7
     """
 
-    _by_statistics: ClassVar[bool] = True
+    by_statistics: ClassVar[bool] = True
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         value, q = problem.e_step(theta)
         yield State(theta, value)
         vectors, longest, slowest = Vectors(problem.model.constraints, theta), 4.0, 1.0
@@ -67,7 +67,7 @@ class SQUAREM(Algorithm):
             remaining = value - start_value + to_come
             yield State(theta, value, evaluations=evaluations, remaining=remaining)
 
-    def _verdict(
+    def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
     ) -> str | None:
         if fell(trace, problem.n):

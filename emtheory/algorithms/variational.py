@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory._data.arrays import whole
-from emtheory._engine.problem import Problem, finite
-from emtheory._engine.types import Rng
 from emtheory.algorithms.base import Algorithm, State
-from emtheory.params import Params
-from emtheory.steps import require_steps_on_Q
+from emtheory.derivation.problem import Problem, finite
+from emtheory.derivation.steps import require_steps_on_Q
 
 _FIRST_SWEEPS = 50
 
@@ -39,7 +39,7 @@ class VariationalEM(Algorithm):
     def __post_init__(self) -> None:
         whole("sweeps", self.sweeps)
 
-    def _states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
+    def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         require_steps_on_Q(problem.model, "VariationalEM")
         model, x = problem.model, problem.x
         q, sweeps = model.variational_step(theta, x, None), max(self.sweeps, _FIRST_SWEEPS)
@@ -49,5 +49,5 @@ class VariationalEM(Algorithm):
             yield State(theta, finite(problem.elbo(theta, q)))
             theta, sweeps = problem.m_step(theta, q), self.sweeps
 
-    def _objective(self, problem: Problem, theta: Params) -> str:
+    def objective(self, problem: Problem, theta: Params) -> str:
         return "ELBO"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.types import Array
 
 __all__ = [
     "airquality",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._engine.errors import MissingMethod
-from emtheory._engine.types import Array, Latent, Rng
+from emtheory._base.errors import MissingMethod
+from emtheory._base.types import Array, Latent, Rng
 from emtheory.statistics import scale
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
-from emtheory._engine.errors import TooManyStates
-from emtheory._engine.types import Array, Rng
+from emtheory._base.errors import TooManyStates
+from emtheory._base.types import Array, Rng
 from emtheory.distributions.base import Distribution, checked
 
 MOST_BITS = 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.types import Array, Rng
 from emtheory.distributions.base import Distribution, checked
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.types import Array, Rng
+from emtheory._numerics.logs import LOG_2PI
 from emtheory.distributions.base import Distribution, columns, positive
-from emtheory.distributions.normal import LOG_2PI
 
 # The tanh-sinh rule on (0, 1). Its nodes crowd towards both ends fast enough that an integrand
 # which blows up there, as log z does, costs no accuracy. TAILS are the nodes below one half.

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from emtheory._engine.errors import MissingMethod
-from emtheory._engine.types import Array, Latent, Rng
+from emtheory._base.errors import MissingMethod
+from emtheory._base.types import Array, Latent, Rng
 from emtheory.distributions.base import Distribution
 
 

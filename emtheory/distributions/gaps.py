@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
+from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import as_matrix
-from emtheory._engine.types import Array, Rng
+from emtheory._numerics.normals import patterns
 from emtheory.distributions.base import Distribution, checked
 from emtheory.distributions.normal import log_density, standard_nodes
 
@@ -103,9 +104,9 @@ class ConditionalNormal(Distribution):
         return result
 
 
-def patterns(x: Array) -> Iterator[tuple[Array, Array]]:
-    """Each set of rows with the same gaps, and a mask of those gaps."""
-    gaps = np.isnan(x)
-    order = np.lexsort(gaps.T)
-    changes = np.flatnonzero((gaps[order[1:]] != gaps[order[:-1]]).any(axis=1))
-    return ((rows, gaps[rows[0]]) for rows in np.split(order, changes + 1))
+def drawn_gaps(x: Array, z: Array, means: Array, covariances: Array, rng: Rng) -> Array:
+    """x with each row's gaps drawn from normal distribution z, given the rest of the row."""
+    x = x.copy()
+    for k in np.unique(z):
+        x[z == k] = ConditionalNormal(means[k], covariances[k], x[z == k]).sample(rng)
+    return x

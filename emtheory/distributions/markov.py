@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._engine.errors import TooManyStates
-from emtheory._engine.types import Array, Latent, Rng
-from emtheory._kernels.forward_backward import Chain
+from emtheory._base.errors import TooManyStates
+from emtheory._base.types import Array, Latent, Rng
+from emtheory._data.sequences import join, split
+from emtheory._fast.forward_backward import Chain
 from emtheory.distributions.base import Distribution, checked
 
 MOST_PATHS = 4096
@@ -125,21 +126,6 @@ class MarkovChain(Distribution):
         states = (chain.marginals * np.where(chain.marginals > 0, log_evidence, 0)).sum(axis=0)
         moves = chain.transitions * np.where(chain.transitions > 0, log_transition, 0)
         return np.add.reduceat(states, chain.starts) + moves.sum(axis=(1, 2))
-
-
-def join(sequences: Any) -> tuple[Array, Array]:
-    """Sequences laid end to end, and their lengths."""
-    if isinstance(sequences, np.ndarray):
-        S, T, *rest = sequences.shape
-        return sequences.reshape(S * T, *rest), np.full(S, T)
-    return np.concatenate(sequences), np.array([len(sequence) for sequence in sequences])
-
-
-def split(flat: Array, lengths: Array) -> Any:
-    """The inverse of `join`: one array if the lengths are equal, and otherwise a list."""
-    if lengths.min() == lengths.max():
-        return flat.reshape(len(lengths), lengths[0], *flat.shape[1:])
-    return np.split(flat, np.cumsum(lengths)[:-1])
 
 
 def log_weights(

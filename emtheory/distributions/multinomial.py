@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from emtheory._engine.errors import TooManyStates
-from emtheory._engine.types import Array, Rng
+from emtheory._base.errors import TooManyStates
+from emtheory._base.types import Array, Rng
 from emtheory.distributions.base import Distribution, checked
 
 MOST_SPLITS = 2**16

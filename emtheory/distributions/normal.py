@@ -9,10 +9,9 @@ from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.types import Array, Rng
+from emtheory._numerics.logs import LOG_2PI
 from emtheory.distributions.base import Distribution, checked, columns, positive
-
-LOG_2PI = float(np.log(2 * np.pi))
 
 
 class Normal(Distribution):

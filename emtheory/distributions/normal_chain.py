@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg.lapack import dtrtri
 
-from emtheory._engine.errors import TooManyStates
-from emtheory._engine.types import Array, Data, Latent, Rng
-from emtheory._kernels import kalman
+from emtheory._base.errors import TooManyStates
+from emtheory._base.types import Array, Data, Latent, Rng
+from emtheory._data.sequences import firsts, join, split
+from emtheory._fast import kalman
+from emtheory._numerics.logs import LOG_2PI
+from emtheory._numerics.normals import is_diagonal, whitener
 from emtheory.distributions.base import Distribution
-from emtheory.distributions.markov import join, split
-from emtheory.distributions.normal import LOG_2PI, standard_nodes
+from emtheory.distributions.normal import standard_nodes
 
 MOST_NUMBERS = 40  # in a path, for `expect`
 
@@ -150,27 +151,11 @@ class NormalChain(Distribution):
         return self._sum(spread) / 2 - p.log_prob(self.mean)
 
 
-def firsts(lengths: Array) -> Array:
-    """A mask of the first steps, for sequences laid end to end."""
-    first = np.zeros(lengths.sum(), dtype=bool)
-    first[lengths.cumsum() - lengths] = True
-    return first
-
-
-def whitener(covariance: ArrayLike) -> Array:
-    """The triangular matrix that takes noise with this covariance to standard normal noise."""
-    return dtrtri(np.linalg.cholesky(np.asarray(covariance, dtype=float)), lower=True)[0]
-
-
 def log_constant(white: Array) -> Array:
     """The log density at its mean of a normal distribution with this triangular whitener."""
     return (np.log(abs(white.diagonal(axis1=-2, axis2=-1))) - LOG_2PI / 2) @ np.ones(
         white.shape[-1]
     )
-
-
-def is_diagonal(matrix: Array) -> bool:
-    return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
 def patterns(seen: Array) -> Iterator[tuple[Any, Array]]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import norm
 
-from emtheory._engine.types import Rng
+from emtheory._base.types import Rng
 from emtheory.exercises._attempt import Attempt
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import poisson
 
 from emtheory import Params
-from emtheory._engine.types import Rng
+from emtheory._base.types import Rng
 from emtheory.exercises._attempt import Attempt
 from emtheory.models import GaussianMixture
 

@@ -5,7 +5,7 @@ from scipy.special import entr, expit
 from scipy.stats import bernoulli, norm
 
 from emtheory import Params
-from emtheory._engine.types import Rng
+from emtheory._base.types import Rng
 from emtheory.exercises._attempt import Attempt
 
 _STATES = np.indices((2, 2, 2)).reshape(3, -1).T

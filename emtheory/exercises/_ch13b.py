@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import stats
 
-from emtheory._engine.types import Rng
+from emtheory._base.params import Params
+from emtheory._base.types import Rng
 from emtheory.exercises._attempt import Attempt
-from emtheory.params import Params
 from emtheory.statistics import Statistics, total
 
 

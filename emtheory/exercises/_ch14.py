@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg, stats
 
-from emtheory._engine.types import Rng
+from emtheory._base.types import Rng
 from emtheory.exercises._attempt import Attempt
 
 

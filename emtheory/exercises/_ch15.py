@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import optimize, special
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng
 from emtheory.exercises._attempt import Attempt
 from emtheory.models import MissingNormal
 
@@ -15,7 +16,7 @@ def censored_bug(mills: Attempt, rng: Rng) -> None:
 
 def gaps_draws(count: Attempt, rng: Rng) -> None:
     x = np.column_stack([[np.nan] * 6 + [2, -2], [-1, 0, 0, 1, 1, 2, 0, 3]])
-    q = MissingNormal().posterior({"mean": [0, 0], "covariance": [[4, 1], [1, 1]]}, x)
+    q = MissingNormal().posterior(Params(mean=[0, 0], covariance=[[4, 1], [1, 1]]), x)
     chances = special.ndtr((x[:6, 1] - 0.5) / np.sqrt(3))
     counts = np.asarray(count(q, 0.5, 1000, rng), dtype=float)
     count.require(counts.shape == (1000,), "there should be one count for each table")

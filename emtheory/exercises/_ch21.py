@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emtheory._engine.types import Array, Rng
+from emtheory._base.types import Array, Rng
 from emtheory.exercises._attempt import Attempt
 
 

@@ -1,23 +1,67 @@
 """A family for answers that are chosen from a list."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng, Theta
 from emtheory._data.arrays import FIRST_TEXT
-from emtheory._engine.types import Array, Rng, Shape, Theta
 from emtheory._numerics.held import Held
 from emtheory._numerics.logs import log
 from emtheory.constraints import Constraint, Simplex
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.shortcuts import replaces
 from emtheory.families.base import Family
 from emtheory.families.counts import share
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Statistics
+from emtheory.supports import Support
 
 
+@dataclass(frozen=True)
+class Levels(Support):
+    """Each item's answers, as numbers or as text. One list of them may serve every item."""
+
+    items: tuple[tuple, ...]
+
+    #: The levels as x holds them, shape (d or 1, C), with NaN past the last.
+    codes: Array = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        codes = np.full((len(self.items), max(map(len, self.items))), np.nan)
+        for row, levels in zip(codes, self.items):
+            is_text = isinstance(levels[0], str)
+            row[: len(levels)] = FIRST_TEXT + np.arange(len(levels)) if is_text else levels
+        object.__setattr__(self, "codes", codes)
+
+    def chosen(self, x: Array) -> Array:
+        """Whether each row gave each answer to each item, shape (n, d, C)."""
+        return x[:, :, None] == self.codes
+
+    def _of(self, column: int) -> tuple:
+        return self.items[min(column, len(self.items) - 1)]
+
+    def features(self, x: Array) -> Array:
+        return self.chosen(x).reshape(len(x), -1).astype(float)
+
+    def refusals(self, x: Array) -> Iterable[tuple[Array, str]]:
+        unknown = ~self.chosen(x).any(axis=2)
+        for j in np.flatnonzero((unknown & ~np.isnan(x)).any(axis=0)).tolist():
+            yield unknown & (np.arange(x.shape[1]) == j), f"the levels are {list(self._of(j))}"
+
+    def texts(self, column: int) -> Sequence[str]:
+        levels = self._of(column)
+        return levels if isinstance(levels[0], str) else ()
+
+    def possible_rows(self, d: int) -> float:
+        sizes = np.broadcast_to([len(levels) for levels in self.items], d)
+        return float(np.exp(np.log(sizes).sum().clip(max=700)).round())
+
+
+@dataclass(frozen=True, repr=False)
 class Categorical(Family):
     """Given z = k, the items are independent, and item j is its c-th level with probs[k, j, c].
 
@@ -38,49 +82,45 @@ class Categorical(Family):
     [[[0.25 0.75]]]
     """
 
+    levels: Any
+    support: Levels = field(init=False, compare=False)
+
     gaps = "skipped"
     separable = True
-    keeps_constraints = replaces("maximize", "statistics")(True)
 
-    def __init__(self, levels: Iterable) -> None:
-        levels = list(levels)
-        shared = all(np.isscalar(level) for level in levels)
-        self.levels: tuple = _checked(levels) if shared else tuple(map(_checked, levels))
-        self.columns = None if shared else len(levels)
+    def __post_init__(self) -> None:
+        given = list(self.levels)
+        shared = all(np.isscalar(level) for level in given)
+        levels = _checked(given) if shared else tuple(map(_checked, given))
+        object.__setattr__(self, "levels", levels)
+        object.__setattr__(self, "support", Levels((levels,) if shared else levels))
 
-    def _items(self) -> tuple[tuple, ...]:
-        return self.levels if self.columns else (self.levels,)
+    @property
+    def columns(self) -> int | None:  # type: ignore[override]
+        return len(self.levels) if isinstance(self.levels[0], tuple) else None
 
-    def _codes(self) -> Array:
-        """Each item's levels as x holds them, shape (d or 1, C), with NaN past the last."""
-        codes = np.full((len(items := self._items()), max(map(len, items))), np.nan)
-        for row, levels in zip(codes, items):
-            is_text = isinstance(levels[0], str)
-            row[: len(levels)] = FIRST_TEXT + np.arange(len(levels)) if is_text else levels
-        return codes
-
-    def _chosen(self, x: Array) -> Array:
-        """Whether each row gave each answer to each item, shape (n, d, C)."""
-        return x[:, :, None] == self._codes()
+    @property
+    def axes(self) -> Axes:
+        return {"probs": ("component", "column", self.levels)}
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
-        absent = np.isnan(self._codes())
+        absent = np.isnan(self.support.codes)
         padded = Held(Simplex(), np.where(absent, 0, np.nan)[None], "probs")
         return {"probs": padded if absent.any() else Simplex()}
 
     def log_density(self, theta: Params, x: Array) -> Array:
-        chosen = self._chosen(x).reshape(len(x), -1).astype(float)
+        chosen = self.support.chosen(x).reshape(len(x), -1).astype(float)
         p = theta.probs.reshape(len(theta.probs), -1).T
         result = chosen @ log(np.where(p > 0, p, 1))  # a matrix product would make 0 log 0 NaN
         return np.where(chosen @ (p <= 0) > 0, -np.inf, result) if (p <= 0).any() else result
 
     def statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
-        return {"answers": r[:, :, None, None] * self._chosen(x)[:, None]}
+        return {"answers": r[:, :, None, None] * self.support.chosen(x)[:, None]}
 
     @replaces("statistics")
     def summed_statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
-        return {"answers": np.tensordot(r.T, self._chosen(x).astype(float), 1)}
+        return {"answers": np.tensordot(r.T, self.support.chosen(x).astype(float), 1)}
 
     def maximize(self, theta: Any, s: Statistics) -> Theta:
         old = theta["probs"] if theta else self._uniform()
@@ -96,11 +136,11 @@ class Categorical(Family):
 
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         picks = (log(theta.probs[z]) + rng.gumbel(size=theta.probs[z].shape)).argmax(axis=2)
-        codes = np.broadcast_to(self._codes(), theta.probs.shape[1:])
+        codes = np.broadcast_to(self.support.codes, theta.probs.shape[1:])
         return codes[np.arange(len(codes)), picks]
 
     def _uniform(self) -> Array:
-        present = ~np.isnan(self._codes())
+        present = ~np.isnan(self.support.codes)
         return present / present.sum(axis=1, keepdims=True)
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
@@ -111,34 +151,9 @@ class Categorical(Family):
         probs = (1 - pull) * theta["probs"] + pull * noise / noise.sum(axis=2, keepdims=True)
         return {**theta, "probs": probs}
 
-    def features(self, x: Array) -> Array:
-        return self._chosen(x).reshape(len(x), -1).astype(float)
-
-    def refusals(self, x: Array) -> Iterable[tuple[Array, str]]:
-        unknown = ~self._chosen(x).any(axis=2)
-        for j in np.flatnonzero((unknown & ~np.isnan(x)).any(axis=0)):
-            levels = self._items()[j if self.columns else 0]
-            yield unknown & (np.arange(x.shape[1]) == j), f"the levels are {list(levels)}"
-
-    def texts(self, column: int) -> Sequence[str]:
-        items = self._items()[column : column + 1] if self.columns else self._items()
-        return next((levels for levels in items if isinstance(levels[0], str)), ())
-
     def sort_keys(self, theta: Params) -> Array:
         positions = theta.probs @ np.arange(theta.probs.shape[2])
         return np.column_stack([positions.mean(axis=1), positions])
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"probs": (d, self._codes().shape[1])}
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence | None:
-        j, c = index
-        levels = self._items()[j if self.columns else 0]
-        return (columns[j], levels[c]) if c < len(levels) else None
-
-    def possible_rows(self, d: int) -> float:
-        sizes = np.broadcast_to([len(levels) for levels in self._items()], d)
-        return float(np.exp(np.log(sizes).sum().clip(max=700)).round())
 
 
 def _checked(given: Iterable) -> tuple:

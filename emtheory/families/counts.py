@@ -1,21 +1,23 @@
 """Families for counts and for yes-or-no answers, whose M-step is a weighted mean."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
-from emtheory._data import arrays
-from emtheory._engine.types import Array, Rng, Shape, Theta
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng, Theta
 from emtheory._numerics.logs import log
 from emtheory.constraints import Positive, UnitInterval
+from emtheory.derivation.shortcuts import replaces
 from emtheory.families.base import Family
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Statistics
+from emtheory.supports import Bits, Counts
 
 
+@dataclass(frozen=True, repr=False)
 class Poisson(Family):
     """x | z = k ~ Poisson(rates[k]).
 
@@ -29,9 +31,10 @@ class Poisson(Family):
     """
 
     constraints = {"rates": Positive()}
+    axes = {"rates": ("component",)}
+    support = Counts()
     columns = 1
     separable = True
-    keeps_constraints = replaces("maximize", "statistics")(True)
 
     def log_density(self, theta: Params, x: Array) -> Array:
         # x log λ − λ − log x! cancels to 1e-6 at counts of 1e9, which would swamp EM's last gains.
@@ -68,13 +71,8 @@ class Poisson(Family):
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         return rng.poisson(theta.rates[z, None]).astype(float)
 
-    def refusals(self, x: Array) -> Iterable[tuple[Array, str]]:
-        return arrays.counts(x)
 
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"rates": ()}
-
-
+@dataclass(frozen=True, repr=False)
 class Bernoulli(Family):
     """Given z = k, the columns are independent bits, each 1 with probability probs[k, column].
 
@@ -89,9 +87,10 @@ class Bernoulli(Family):
     """
 
     constraints = {"probs": UnitInterval()}
+    axes = {"probs": ("component", "column")}
+    support = Bits()
     gaps = "skipped"
     separable = True
-    keeps_constraints = replaces("maximize", "statistics")(True)
 
     def log_density(self, theta: Params, x: Array) -> Array:
         result = np.zeros((len(x), len(theta.probs)))
@@ -114,7 +113,7 @@ class Bernoulli(Family):
 
     def maximize(self, theta: Any, s: Statistics) -> Theta:
         old = np.asarray(theta["probs"] if theta else 0.5)
-        probs = share(s["sum"], s["count"][:, None] - s.get("gaps", 0), old)
+        probs = share(s["sum"], s["count"][:, None] - s["gaps"], old)
         # Rounding up to 1 would rule out rows for which the component has some responsibility.
         return {"probs": np.minimum(probs, np.where(old == 1, 1, 1 - 2**-53))}
 
@@ -138,17 +137,8 @@ class Bernoulli(Family):
         theta = super().start(x, r, rng)
         return {**theta, "probs": theta["probs"].clip(1e-6, 1 - 1e-6)}
 
-    def refusals(self, x: Array) -> Iterable[tuple[Array, str]]:
-        return arrays.bits(x)
-
     def sort_keys(self, theta: Params) -> Array:
         return theta.probs.mean(axis=1, keepdims=True)
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"probs": (d,)}
-
-    def possible_rows(self, d: int) -> float:
-        return 2.0 ** min(d, 1000)
 
 
 def share(part: Array, whole: Array, old: Any) -> Array:

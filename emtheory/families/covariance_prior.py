@@ -1,13 +1,13 @@
 """A prior that keeps covariances from collapsing."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory.constraints import PositiveDefinite, violation
-from emtheory.params import Params
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class CovariancePrior:
     [[[1.]]]
     """
 
-    scale: Any
+    scale: Any = field(hash=False)
     _: KW_ONLY
     strength: float = 1.0
 

@@ -1,23 +1,25 @@
 """The normal family."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array, Rng, Shape, Theta
-from emtheory._kernels import gaussian as kernel
+from emtheory._base.params import Diagonal, Params, diagonals
+from emtheory._base.types import Array, Rng, Theta
+from emtheory._fast import gaussian as kernel
 from emtheory._numerics import collapse, normals
-from emtheory._numerics.logs import log
+from emtheory._numerics.logs import LOG_2PI, log
 from emtheory.constraints import Constraint, PositiveDefinite, Real
-from emtheory.distributions.normal import LOG_2PI
+from emtheory.derivation.shortcuts import only_if, replaces
+from emtheory.distributions.gaps import drawn_gaps
 from emtheory.families.base import Family
 from emtheory.families.covariance_prior import CovariancePrior
-from emtheory.params import Diagonal, Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Gaussian(Family):
     """x | z = k ~ N(means[k], covariances[k]).
 
@@ -41,26 +43,39 @@ class Gaussian(Family):
     [54.6 80. ]
     """
 
-    gaps = "latent"
-    keeps_constraints = replaces("maximize", "statistics")(True)
+    covariance: str = "full"
+    prior: CovariancePrior | None = None
+    floor: float = 0.0
 
-    def __init__(
-        self, *, covariance: str = "full", prior: CovariancePrior | None = None, floor: float = 0.0
-    ) -> None:
-        if not isinstance(prior, CovariancePrior | None):
-            raise TypeError(f"prior must be a CovariancePrior, not {prior!r}")
-        self.covariance, self.prior, self.floor = covariance, prior, floor
-        self._diagonal = covariance in ("diag", "spherical")
-        self.separable = covariance != "tied" and prior is None
-        self._allowed = PositiveDefinite(kind=covariance, floor=floor)
+    gaps = "latent"
+    axes = {"means": ("component", "column"), "covariances": ("component", "column", "column")}
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, CovariancePrior | None):
+            raise TypeError(f"prior must be a CovariancePrior, not {self.prior!r}")
+        PositiveDefinite(kind=self.covariance, floor=self.floor)  # which refuses a bad one
+
+    @property
+    def _allowed(self) -> PositiveDefinite:
+        return PositiveDefinite(kind=self.covariance, floor=self.floor)
+
+    @property
+    def _diagonal(self) -> bool:
+        return self.covariance in ("diag", "spherical")
+
+    @property
+    def separable(self) -> bool:
+        return self.covariance != "tied" and self.prior is None
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
         return {"means": Real(), "covariances": self._allowed}
 
     def log_density(self, theta: Params, x: Array) -> Array:
+        if not np.isnan(x.min()):
+            return kernel.log_densities(self._components(theta), x).T
         if self._diagonal:
-            variances = theta._variances("covariances")
+            variances = diagonals(theta, "covariances")
             terms = (np.log(v) + LOG_2PI + (x - m) ** 2 / v for m, v in zip(theta.means, variances))
             return -np.column_stack([np.nansum(term, axis=1) for term in terms]) / 2
         rows = normals.condition(x, theta.means, theta.covariances)
@@ -71,13 +86,13 @@ class Gaussian(Family):
         if not np.isnan(x).any():
             return {"x": Moments(x, weight=r)}
         rows = normals.condition(x, theta.means, theta.covariances, fill=True)
-        return {"x": Moments._of(r, rows.filled, rows.spreads)}
+        return {"x": Moments.from_parts(r, rows.filled, rows.spreads)}
 
     def maximize(self, theta: Any, s: Statistics) -> Theta:
         if self._diagonal and s["x"].weight.all():
             return {
                 "means": s["x"].mean,
-                "covariances": self._variances(s["x"]._rows(0)[1], s["x"].weight),
+                "covariances": self._variances(s["x"].variances, s["x"].weight),
             }
         m = with_idle(s["x"], theta["means"], theta["covariances"])
         covariances = normals.restrict(*self._with_prior(m.covariance, m.weight), self._allowed)
@@ -118,13 +133,10 @@ class Gaussian(Family):
             scatter = np.broadcast_to(scatter.mean(axis=1, keepdims=True), scatter.shape)
         return Diagonal(np.maximum(scatter, self.floor))
 
+    @only_if(lambda self: self.prior)
     def log_prior(self, theta: Params) -> float:
-        return self.prior._log_density(np.asarray(theta["covariances"])) if self.prior else 0.0
-
-    def provides(self, method: str) -> bool:
-        if method == "log_prior" and type(self).log_prior is Gaussian.log_prior:
-            return self.prior is not None
-        return super().provides(method)
+        assert self.prior
+        return self.prior._log_density(np.asarray(theta["covariances"]))
 
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         x = rng.standard_normal(x.shape)
@@ -134,11 +146,11 @@ class Gaussian(Family):
 
     @replaces("log_density")
     def fill(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
-        return normals.drawn_gaps(x, z, theta.means, theta.covariances, rng)
+        return drawn_gaps(x, z, theta.means, theta.covariances, rng)
 
     @replaces("log_density")
     def moments(self, theta: Params) -> tuple[Array, Array]:
-        return theta.means, theta._variances("covariances")
+        return theta.means, diagonals(theta, "covariances")
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
         x, K = np.where(np.isnan(x), np.nanmean(x, axis=0), x), r.shape[1]
@@ -149,23 +161,20 @@ class Gaussian(Family):
         variances = x.var(axis=0)
         wider = np.where(variances > 0, variances, variances.max() or 1) / 100 + self.floor
         if self._diagonal:
-            pooled = np.tile(np.average(m._rows(0)[1], axis=0, weights=m.weight) + wider, (K, 1))
+            pooled = np.tile(np.average(m.variances, axis=0, weights=m.weight) + wider, (K, 1))
             return {"means": means, "covariances": self._variances(pooled, np.full(K, np.inf))}
         pooled = np.average(m.covariance, axis=0, weights=m.weight) + np.diag(wider)
         return {"means": means, "covariances": np.tile(pooled, (K, 1, 1))}
 
     def _spreads(self, theta: Params) -> Array:
         lean = self._diagonal or theta.means.shape[1] == 1
-        return theta._variances("covariances") if lean else theta.covariances
+        return diagonals(theta, "covariances") if lean else theta.covariances
 
     def collapsed(self, theta: Params, x: Array) -> Mapping[int, str]:
         return collapse.among(theta.means, self._spreads(theta), x)
 
     def least_rows(self, d: int) -> int:
         return 0 if self.covariance == "tied" else 2 * (2 if self._diagonal else d + 1)
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"means": (d,), "covariances": (d, d)}
 
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
         if not (self.prior or self.floor):
@@ -176,20 +185,14 @@ class Gaussian(Family):
     def _components(self, theta: Params) -> kernel.Components:
         return kernel.Components(theta.means, self._spreads(theta))
 
-    @replaces("log_density")
-    def log_density_by_component(self, theta: Params, x: Array) -> Array:
-        if np.isnan(x.min()):
-            return super().log_density_by_component(theta, x)
-        return kernel.log_densities(self._components(theta), x)
-
     @replaces("statistics")
     def summed_statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
         if np.isnan(x.min()):
             return super().summed_statistics(theta, x, r)
         return {"x": kernel.weighted(x, r, self._diagonal)}
 
-    @replaces("log_density", "statistics", "log_density_by_component", "summed_statistics")
-    def mixture_e_step(self, theta: Params, x: Array, weights: Array) -> tuple[float, Any] | None:
+    @replaces("log_density", "statistics", "summed_statistics")
+    def mixture_e_step(self, theta: Params, x: Array, weights: Array) -> tuple[float, Any]:
         ell, m = kernel.sweep(self._components(theta), log(theta.weights), x, weights)
         return ell, {"members": m.weight, "x": m}
 
@@ -200,4 +203,4 @@ def with_idle(m: Moments, means: Any, covariances: Any) -> Moments:
         return m
     used = m.weight[:, None] > 0
     spread = np.where(used[:, None], m.covariance, covariances)
-    return Moments._of(m.weight, np.where(used, m.mean, means), spread)
+    return Moments.from_parts(m.weight, np.where(used, m.mean, means), spread)

@@ -2,26 +2,35 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng, Theta
 from emtheory._data.arrays import whole
-from emtheory._engine.types import Array, Rng, Shape, Theta
 from emtheory.constraints import Constraint
-from emtheory.families import _rows
+from emtheory.derivation.axes import Axes, OfColumn, within
+from emtheory.derivation.shortcuts import defines, only_if, replaces
+from emtheory.families import blanks
 from emtheory.families.base import Family
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Statistics
+from emtheory.supports import Support
 
 
-class _Part(NamedTuple):
-    family: Family
+class Part(NamedTuple):
+    """One family of an `Independent`, and how the whole names what belongs to it."""
+
+    family: Any
     at: slice  # its columns
     names: dict[str, str]  # of its parameters, and what the whole calls them
     prefix: str  # of its statistics
+
+    @property
+    def width(self) -> int:
+        return self.at.stop - self.at.start
 
     def own(self, theta: Any) -> Any:
         return theta and Params({name: theta[outer] for name, outer in self.names.items()})
@@ -29,12 +38,54 @@ class _Part(NamedTuple):
     def shown(self, named: Mapping[str, Any]) -> dict[str, Any]:
         return {outer: named[name] for name, outer in self.names.items() if name in named}
 
+    def axes(self) -> Axes:
+        """A parameter that has no axis of columns is still labelled with its one column."""
+        found = {}
+        for name in self.names:
+            axes = self.family.axes.get(name, ("component", ...))
+            if self.width == 1 and axes[1:] in ((), (...,)):
+                axes += (OfColumn(0),)
+            found[name] = within(axes, self.at.start, self.at.stop)
+        return found
+
     def sums(self, s: Statistics) -> Statistics:
         return Statistics(
             {k.removeprefix(self.prefix): s[k] for k in s if k.startswith(self.prefix)}
         )
 
 
+@dataclass(frozen=True)
+class SideBySide(Support):
+    """The supports of the parts, each on its own columns."""
+
+    parts: tuple[Part, ...]
+
+    def features(self, x: Array) -> Array:
+        return np.hstack([p.family.support.features(x[:, p.at]) for p in self.parts])
+
+    def refusals(self, x: Array) -> Iterator[tuple[Array, str]]:
+        for p in self.parts:
+            for bad, why in blanks.refusals(p.family, x[:, p.at]):
+                yield np.pad(bad, [(0, 0), (p.at.start, x.shape[1] - p.at.stop)]), why
+
+    def texts(self, column: int) -> Sequence[str]:
+        for p in self.parts:
+            if column < p.at.stop:
+                return p.family.support.texts(column - p.at.start)
+        return ()
+
+    def seen(self, x: Array) -> Array:
+        return np.any([p.family.support.seen(x[:, p.at]) for p in self.parts], axis=0)
+
+    def possible_rows(self, d: int) -> float:
+        return math.prod(p.family.support.possible_rows(p.width) for p in self.parts)
+
+
+def _every_part_has(method: str) -> Callable[["Independent"], bool]:
+    return lambda whole: all(defines(p.family, method) for p in whole.layout)
+
+
+@dataclass(frozen=True, repr=False, init=False)
 class Independent(Family):
     """Given z, groups of columns are independent, and each follows a family of its own.
 
@@ -55,50 +106,77 @@ class Independent(Family):
     weights means covariances probs
     """
 
-    gaps = "skipped"
+    parts: tuple[Family | tuple[Family, int], ...]
+    layout: tuple[Part, ...] = field(compare=False)
 
     def __init__(self, *parts: Family | tuple[Family, int]) -> None:
-        pairs = [p if isinstance(p, tuple) else (p, getattr(p, "columns", 1) or 1) for p in parts]
+        object.__setattr__(self, "parts", parts)
+        pairs = self._pairs()
         if not pairs or not all(len(p) == 2 and isinstance(p[0], Family) for p in pairs):
             raise TypeError("Independent takes families, as in (Gaussian(), 2), Poisson()")
         for family, d in pairs:
             if family.columns not in (None, whole("a number of columns", d)):
                 raise ValueError(f"{family!r} takes {family.columns} of the columns, not {d}")
-        uses = Counter(name for family, _ in pairs for name in family.constraints)
-        edges = np.cumsum([0, *(d for _, d in pairs)]).tolist()
-        self.parts, self.columns = parts, edges[-1]
-        self._parts = [
-            _Part(
-                family,
-                slice(*edges[i : i + 2]),
-                {name: name + f"_{i}" * (uses[name] > 1) for name in family.constraints},
-                f"{i}: ",
-            )
-            for i, (family, _) in enumerate(pairs)
+        object.__setattr__(self, "layout", self._laid_out())
+
+    def _pairs(self) -> list[tuple[Family, int]]:
+        """Each family with its number of columns."""
+        return [
+            p if isinstance(p, tuple) else (p, getattr(p, "columns", 1) or 1) for p in self.parts
         ]
-        self.separable = all(family.separable for family, _ in pairs)
-        self.has_latents = any(family.has_latents for family, _ in pairs)
-        if any(family.gaps == "latent" and d > 1 for family, d in pairs):
-            self.gaps = "latent"
+
+    def _laid_out(self) -> tuple[Part, ...]:
+        uses = Counter(name for family, _ in self._pairs() for name in family.constraints)
+        layout, start = [], 0
+        for i, (family, d) in enumerate(self._pairs()):
+            names = {name: f"{name}_{i}" if uses[name] > 1 else name for name in family.constraints}
+            layout.append(Part(family, slice(start, start + d), names, prefix=f"{i}: "))
+            start += d
+        return tuple(layout)
+
+    @property
+    def columns(self) -> int:  # type: ignore[override]
+        return self.layout[-1].at.stop
+
+    @property
+    def gaps(self) -> str:  # type: ignore[override]
+        latent = any(p.family.gaps == "latent" and p.width > 1 for p in self.layout)
+        return "latent" if latent else "skipped"
+
+    @property
+    def has_latents(self) -> bool:  # type: ignore[override]
+        return any(p.family.has_latents for p in self.layout)
+
+    @property
+    def separable(self) -> bool:
+        return all(getattr(p.family, "separable", False) for p in self.layout)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return SideBySide(self.layout)
+
+    @property
+    def axes(self) -> Axes:
+        return self._joined(p.axes() for p in self.layout)
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
-        return self._joined(p.family.constraints for p in self._parts)
+        return self._joined(p.family.constraints for p in self.layout)
 
     def _joined(self, each: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        return {k: v for p, named in zip(self._parts, each) for k, v in p.shown(named).items()}
+        return {k: v for p, named in zip(self.layout, each) for k, v in p.shown(named).items()}
 
     def log_density(self, theta: Params, x: Array) -> Array:
         return np.sum(
-            [_rows.log_densities(p.family, p.own(theta), x[:, p.at]) for p in self._parts], 0
+            [blanks.log_densities(p.family, p.own(theta), x[:, p.at]) for p in self.layout], 0
         ).T
 
     def _statistics(self, method: str, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
         each = (
-            getattr(p.family, method)(p.own(theta), *_rows.counted(p.family, x[:, p.at], r))
-            for p in self._parts
+            getattr(p.family, method)(p.own(theta), *blanks.counted(p.family, x[:, p.at], r))
+            for p in self.layout
         )
-        return {p.prefix + name: s[name] for p, s in zip(self._parts, each) for name in s}
+        return {p.prefix + name: s[name] for p, s in zip(self.layout, each) for name in s}
 
     def statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
         return self._statistics("statistics", theta, x, r)
@@ -108,87 +186,66 @@ class Independent(Family):
         return self._statistics("summed_statistics", theta, x, r)
 
     def maximize(self, theta: Any, s: Statistics) -> Theta:
-        return self._joined(p.family.maximize(p.own(theta), p.sums(s)) for p in self._parts)
+        return self._joined(p.family.maximize(p.own(theta), p.sums(s)) for p in self.layout)
 
     @replaces("maximize")
+    @only_if(_every_part_has("maximize_free"))
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         return self._joined(
-            p.family.maximize_free(p.own(theta), p.sums(s), p.own(held)) for p in self._parts
+            p.family.maximize_free(p.own(theta), p.sums(s), p.own(held)) for p in self.layout
         )
 
     @replaces("log_density", "statistics")
+    @only_if(_every_part_has("expected_score"))
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
-        return self._joined(p.family.expected_score(p.own(theta), p.sums(s)) for p in self._parts)
+        return self._joined(p.family.expected_score(p.own(theta), p.sums(s)) for p in self.layout)
 
     @replaces("log_density")
+    @only_if(_every_part_has("moments"))
     def moments(self, theta: Params) -> tuple[Array, Array]:
-        means, variances = zip(*(p.family.moments(p.own(theta)) for p in self._parts))
+        means, variances = zip(*(p.family.moments(p.own(theta)) for p in self.layout))
         return np.hstack(means), np.hstack(variances)
 
     @replaces("log_density")
     def fill(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
-        return np.hstack([p.family.fill(p.own(theta), x[:, p.at], z, rng) for p in self._parts])
+        return np.hstack(
+            [blanks.fill(p.family, p.own(theta), x[:, p.at], z, rng) for p in self.layout]
+        )
 
+    @only_if(_every_part_has("sample"))
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         return np.column_stack(
-            [p.family.sample(p.own(theta), x[:, p.at], z, rng) for p in self._parts]
+            [p.family.sample(p.own(theta), x[:, p.at], z, rng) for p in self.layout]
         )
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        return self._joined(_rows.start(p.family, x[:, p.at], r, rng) for p in self._parts)
-
-    def features(self, x: Array) -> Array:
-        return np.hstack([p.family.features(x[:, p.at]) for p in self._parts])
-
-    def refusals(self, x: Array) -> Iterator[tuple[Array, str]]:
-        for p in self._parts:
-            for bad, why in _rows.refusals(p.family, x[:, p.at]):
-                yield np.pad(bad, [(0, 0), (p.at.start, x.shape[1] - p.at.stop)]), why
-
-    def texts(self, column: int) -> Sequence[str]:
-        parts = (p for p in self._parts if column < p.at.stop)
-        return next((p.family.texts(column - p.at.start) for p in parts), ())
-
-    def seen(self, x: Array) -> Array:
-        return np.any([p.family.seen(x[:, p.at]) for p in self._parts], axis=0)
+        return self._joined(blanks.start(p.family, x[:, p.at], r, rng) for p in self.layout)
 
     def sort_keys(self, theta: Params) -> Array:
-        return np.hstack([p.family.sort_keys(p.own(theta)) for p in self._parts])
+        return np.hstack([blanks.sort_keys(p.family, p.own(theta)) for p in self.layout])
 
     def collapsed(self, theta: Params, x: Array) -> Mapping[int, str]:
         return {
             k: f"{how}, in part {i} of the family"
-            for i, p in enumerate(self._parts)
+            for i, p in enumerate(self.layout)
             for k, how in p.family.collapsed(p.own(theta), x[:, p.at]).items()
         }
 
+    def _having(self, method: str) -> list[Part]:
+        return [p for p in self.layout if defines(p.family, method)]
+
     def least_rows(self, d: int) -> int:
-        return max(p.family.least_rows(p.at.stop - p.at.start) for p in self._parts)
+        return max((p.family.least_rows(p.width) for p in self._having("least_rows")), default=0)
 
-    def possible_rows(self, d: int) -> float:
-        return math.prod(p.family.possible_rows(p.at.stop - p.at.start) for p in self._parts)
-
+    @only_if(lambda self: any(defines(p.family, "log_prior") for p in self.layout))
     def log_prior(self, theta: Params) -> float:
-        return sum(p.family.log_prior(p.own(theta)) for p in self._parts)
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return self._joined(p.family.parameter_shapes(p.at.stop - p.at.start) for p in self._parts)
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence | None:
-        p, own = next((p, k) for p in self._parts for k, outer in p.names.items() if outer == name)
-        labels = p.family.entry_labels(own, index, columns[p.at])
-        return labels if index or p.at.stop - p.at.start > 1 else columns[p.at]
+        return sum(p.family.log_prior(p.own(theta)) for p in self.layout)
 
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
-        for p in self._parts:
+        for p in self._having("refuse_unfittable"):
             rows = x[:, p.at]
-            p.family.refuse_unfittable(rows[p.family.seen(rows)], K, columns[p.at])
+            p.family.refuse_unfittable(rows[p.family.support.seen(rows)], K, columns[p.at])
 
     def remark_on(self, theta: Params) -> str:
-        return " ".join(filter(None, (p.family.remark_on(p.own(theta)) for p in self._parts)))
-
-    def provides(self, method: str) -> bool:
-        of_parts = [p.family.provides(method) for p in self._parts]
-        if getattr(type(self), method) is not getattr(Independent, method):
-            return super().provides(method)
-        return any(of_parts) if method == "log_prior" else all(of_parts)
+        remarks = [p.family.remark_on(p.own(theta)) for p in self._having("remark_on")]
+        return " ".join(filter(None, remarks))

@@ -1,21 +1,24 @@
 """A family of straight lines."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emtheory._engine.types import Array, Rng, Shape, Theta
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng, Theta
 from emtheory._numerics import collapse
+from emtheory._numerics.logs import LOG_2PI
 from emtheory._numerics.regression import line_slopes, regress_holding
 from emtheory.constraints import Positive, Real
-from emtheory.distributions.normal import LOG_2PI
+from emtheory.derivation.shortcuts import replaces
 from emtheory.families.base import Family
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
+from emtheory.supports import Response
 
 
+@dataclass(frozen=True, repr=False)
 class Regression(Family):
     """Given z = k, the response is N(intercepts[k] + covariates @ slopes[k], variances[k]).
 
@@ -31,6 +34,12 @@ class Regression(Family):
     """
 
     constraints = {"intercepts": Real(), "slopes": Real(), "variances": Positive(allow_zero=False)}
+    axes = {
+        "intercepts": ("component",),
+        "slopes": ("component", slice(1, None)),
+        "variances": ("component",),
+    }
+    support = Response()
 
     def log_density(self, theta: Params, x: Array) -> Array:
         # About a middling row, since far from zero, rounding each row's line would make ℓ jitter.
@@ -56,7 +65,7 @@ class Regression(Family):
             if theta and not weight:  # Q does not depend on a component with no rows
                 lines.append([theta[name][k] for name in self.constraints])
                 continue
-            one = Moments._of(weight, mean, covariance)
+            one = Moments.from_parts(weight, mean, covariance)
             (a,), (b,), (v,) = regress_holding(one, intercepts[k, None], slopes[k, None])
             # The variance is a difference, and below this share it is only rounding error.
             lines.append([a, b, v * (v > collapse.FLAT * covariance[-1, -1])])
@@ -66,7 +75,9 @@ class Regression(Family):
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
         m = s["x"]
         each = zip(m.weight, m.mean, m.covariance, theta.intercepts, theta.slopes, theta.variances)
-        lines = [line_slopes(Moments._of(*one), a, b[None], v[None]) for *one, a, b, v in each]
+        lines = [
+            line_slopes(Moments.from_parts(*one), a, b[None], v[None]) for *one, a, b, v in each
+        ]
         return dict(zip(self.constraints, map(np.concatenate, zip(*lines))))
 
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
@@ -84,9 +95,6 @@ class Regression(Family):
         squares = (x[:, :1] - theta.intercepts - x[:, 1:] @ theta.slopes.T) ** 2
         return theta.replace(variances=np.median(squares, axis=0) + (x[:, 0].var() or 1) / 1e4)
 
-    def seen(self, x: Array) -> Array:
-        return ~np.isnan(x[:, 0])
-
     def sort_keys(self, theta: Params) -> Array:
         return np.column_stack([theta.slopes, theta.intercepts])
 
@@ -100,9 +108,6 @@ class Regression(Family):
 
     def least_rows(self, d: int) -> int:
         return 2 * (d + 1)
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"intercepts": (), "slopes": (d - 1,), "variances": ()}
 
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
         order = np.roll(np.arange(x.shape[1]), -1)

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import expit, gammaln, logit
 
-from emtheory._engine.types import Array, Rng, Shape, Theta
+from emtheory._base.params import Params, diagonals
+from emtheory._base.types import Array, Rng, Shape, Theta
 from emtheory._numerics import collapse, normals
 from emtheory._numerics.held import Held
 from emtheory.constraints import Constraint, Positive, PositiveDefinite, Real
+from emtheory.derivation.shortcuts import replaces
+from emtheory.distributions.gaps import drawn_gaps
 from emtheory.families.base import Family
 from emtheory.families.gaussian import Gaussian, with_idle
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
 
 LEAST, MOST = 0.2, 1000.0  # estimated degrees of freedom
@@ -24,6 +25,7 @@ _POINTS = chebyshev.chebpts1(44)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_POINTS, len(_POINTS) - 1))
 
 
+@dataclass(frozen=True, repr=False)
 class StudentT(Family):
     """Given z = k, u ~ Gamma(df[k]/2, df[k]/2) and x ~ N(means[k], scales[k] / u).
 
@@ -46,13 +48,19 @@ class StudentT(Family):
     centre 27.4, df 2.1
     """
 
+    df: float | None = None
+
+    axes = {
+        "means": ("component", "column"),
+        "scales": ("component", "column", "column"),
+        "df": ("component",),
+    }
     gaps = "latent"
     has_latents = True
 
-    def __init__(self, df: float | None = None) -> None:
-        if df is not None and not 0 < df < np.inf:
-            raise ValueError(f"df must be a positive number, or None to estimate it, not {df}")
-        self.df = df
+    def __post_init__(self) -> None:
+        if self.df is not None and not 0 < self.df < np.inf:
+            raise ValueError(f"df must be a positive number, or None to estimate it, not {self.df}")
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
@@ -67,7 +75,7 @@ class StudentT(Family):
         rows, d = normals.condition(x, theta.means, theta.scales, fill=True), _present(x)
         u = (theta.df + d) / (theta.df + rows.distances)  # E[u | x, z = k]
         spreads = rows.spreads / u[..., None, None] if rows.spreads.ndim > 2 else rows.spreads
-        s = {"count": r, "x": Moments._of(r * u, rows.filled, spreads)}
+        s = {"count": r, "x": Moments.from_parts(r * u, rows.filled, spreads)}
         if self.df is None:
             by_df = _log_t(_df(_POINTS), d[..., None], rows.distances[..., None])
             s["by df"] = r[..., None] * by_df
@@ -126,14 +134,14 @@ class StudentT(Family):
         rows, mine = normals.condition(x, theta.means, theta.scales, fill=True), (range(len(x)), z)
         df, centres = theta.df[z], rows.filled[mine]
         u = rng.gamma((df + _present(x)[:, 0]) / 2, 2 / (df + rows.distances[mine]))
-        noise = normals.drawn_gaps(x, z, theta.means, theta.scales, rng) - centres
+        noise = drawn_gaps(x, z, theta.means, theta.scales, rng) - centres
         return centres + noise / np.sqrt(u.clip(1e-200))[:, None]
 
     @replaces("log_density")
     def moments(self, theta: Params) -> tuple[Array, Array]:
         df = theta.df[:, None]
         inflation = np.where(df > 2, df / (df - 2).clip(1e-300), np.inf)
-        return np.where(df > 1, theta.means, np.nan), inflation * theta._variances("scales")
+        return np.where(df > 1, theta.means, np.nan), inflation * diagonals(theta, "scales")
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
         normal, df = Gaussian().start(x, r, rng), np.full(r.shape[1], self.df or 10)
@@ -144,9 +152,6 @@ class StudentT(Family):
 
     def least_rows(self, d: int) -> int:
         return 2 * (d + 1)
-
-    def parameter_shapes(self, d: int) -> Mapping[str, Shape]:
-        return {"means": (d,), "scales": (d, d), "df": ()}
 
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
         collapse.refuse_for_mixture(x, K, columns, "full")
@@ -159,18 +164,18 @@ class StudentT(Family):
 
 @dataclass(frozen=True)
 class _Estimable(Constraint):
-    def _violation(self, name: str, value: Array) -> str | None:
+    def violation(self, name: str, value: Array) -> str | None:
         if LEAST <= value.min() <= value.max() <= MOST:
             return None
         return f"{name} is {value}, and must lie between {LEAST} and {MOST:g} if it is estimated"
 
-    def _move(self, value: Array, u: Array) -> Array:
+    def move(self, value: Array, u: Array) -> Array:
         return LEAST + (MOST - LEAST) * expit(logit((value - LEAST) / (MOST - LEAST)) + u)
 
-    def _room(self, value: Array) -> Array:
+    def room(self, value: Array) -> Array:
         return np.minimum(value - LEAST, MOST - value)
 
-    def _range(self, shape: Shape) -> tuple[Any, Any]:
+    def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return LEAST, MOST
 
 

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 from scipy.differentiate import jacobian
 
+from emtheory._base.errors import NOT_FREQUENCIES, Degenerate, Unavailable
+from emtheory._base.params import Params, columns_of
+from emtheory._base.progress import counter
+from emtheory._base.types import Array, Data, Theta
 from emtheory._data.arrays import matched
-from emtheory._engine.errors import NOT_FREQUENCIES, Degenerate, Unavailable
-from emtheory._engine.problem import Problem
-from emtheory._engine.progress import counter
-from emtheory._engine.types import Array, Data, Theta
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.derivatives import Frame, flatten
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model
+from emtheory.derivation.problem import Problem
+from emtheory.derivation.shortcuts import defines
+from emtheory.derivation.symmetry import flat_directions
 from emtheory.distributions import Distribution
-from emtheory.model import Model
-from emtheory.params import Params
 from emtheory.statistics import Statistics
 
 MOST_PARAMETERS = 5000
@@ -31,7 +34,7 @@ def clearest(
     """Near a latent variance of 0, Q bends so sharply that ℓ looks flat beside it in several
     directions. Then ℓ is asked alone."""
     c = Curvature(model, theta, x, weights, method, progress)
-    if (c.flat | c.rising).any() and not c.rotates and model.provides("log_likelihood"):
+    if (c.flat | c.rising).any() and not c.rotates and defines(model, "log_likelihood"):
         again = "oakes" if c.by_score else "hessian"
         alone = Curvature(model, theta, x, weights, again, progress, by_Q=False)
         if alone.frame.on_boundary.sum() > c.frame.on_boundary.sum() and not alone.flat.any():
@@ -62,13 +65,13 @@ class Curvature:
     ) -> None:
         if method not in _METHODS:
             raise ValueError(f"method must be one of {_METHODS}, not {method!r}")
-        problem = Problem.of(model, matched(x, getattr(theta, "_columns", None)), weights)
+        problem = Problem.of(model, matched(x, columns_of(theta)), weights)
         self.problem = problem
         self.problems = [NOT_FREQUENCIES] * (not problem.units.are_frequencies)
-        theta, _ = model.checked_inputs(theta, problem.x)
+        theta, _ = checked_inputs(model, theta, problem.x)
         coordinates = Coordinates(model.constraints, theta)
         self.by_score = (
-            method == "oakes" and problem.has_statistics and model.provides("expected_score")
+            method == "oakes" and problem.has_statistics and defines(model, "expected_score")
         )
         if coordinates.size > (most := MOST_PARAMETERS if self.by_score else MOST_WITHOUT_SCORE):
             raise ValueError(
@@ -79,7 +82,7 @@ class Curvature:
         self.free = flatten(coordinates.free)
         q = _usable_posterior(problem, theta) if method == "hessian" else problem.posterior(theta)
         q = q if by_Q else None
-        self.rotates = len(model.flat_directions(theta)) > 0
+        self.rotates = len(flat_directions(model, theta)) > 0
         shown = coordinates.size > 200 if progress is None else progress
         try:
             with np.errstate(all="ignore"), counter("Information", " passes", shown) as tick:

@@ -6,35 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from emtheory._base.params import columns_of
+from emtheory._base.types import Data
 from emtheory._data.arrays import matched
 from emtheory._data.frames import headings
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Data
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Real
-from emtheory.result import Fit
+from emtheory.derivation.axes import entry_labels, width
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.problem import Problem
+from emtheory.fitting.result import Fit
 
 
 def labelled(result: Fit, x: Data, prepared: Data) -> Iterator[tuple[str, str, tuple]]:
     """The label, name and index of each entry, but for those that a matrix's pattern implies."""
     model, columns = result.model, result.columns or headings(x)
-    if not columns:
-        row = prepared[0][0] if model.provides("stretches") else prepared[0]
-        columns = range(np.size(row) if isinstance(row, np.ndarray | np.generic) else 1)
+    columns = columns or range(width(prepared, model.units))
     for name, value in result.theta.items():
         c = unheld(model.constraints.get(name, Real()))
-        shown = c._free(value.shape) if hasattr(c, "kind") else np.ones(value.shape, dtype=bool)
+        shown = c.free(value.shape) if hasattr(c, "kind") else np.ones(value.shape, dtype=bool)
         for index in map(tuple, np.argwhere(shown).tolist()):
-            if (labels := model.entry_labels(name, index, columns)) is not None:
-                yield name + f"[{', '.join(map(str, labels))}]" * (len(labels) > 0), name, index
+            labels = entry_labels(model.axes.get(name, ()), index, columns)
+            if labels is not None:
+                label = f"{name}[{', '.join(map(str, labels))}]" if labels else name
+                yield label, name, index
 
 
 def own_problem(result: Fit, x: Data, sample_weight: Any) -> Problem:
     """Errors that were computed from other data would look just as plausible."""
     if not isinstance(result, Fit):
         raise TypeError(f"result must be what em.fit returned, not {type(result).__name__}")
-    problem = Problem.of(result.model, matched(x, result.theta._columns), sample_weight)
-    result.model.checked_inputs(result.theta, problem.x)
+    problem = Problem.of(result.model, matched(x, columns_of(result.theta)), sample_weight)
+    checked_inputs(result.model, result.theta, problem.x)
     with np.errstate(all="ignore"):
         found = {"n": (problem.n, result.n)}
         if result.log_likelihood is not None and result.reason != "degenerate":

@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from emtheory._base import tables
+from emtheory._base.params import Params, columns_of
+from emtheory._base.progress import counter
+from emtheory._base.types import Array, Data, Rng, Seed
 from emtheory._data.arrays import as_floats, matched, names, whole
 from emtheory._data.frames import completed
-from emtheory._engine import tables
-from emtheory._engine.progress import counter
-from emtheory._engine.types import Array, Data, Seed
+from emtheory.derivation.shortcuts import defines, missing
+from emtheory.fitting.result import Fit
 from emtheory.inference._entries import grid, own_problem, tail
 from emtheory.inference.resampling import refits, report_failures
-from emtheory.result import Fit
 
 
 def impute(
@@ -55,16 +57,30 @@ def impute(
         )
     draws, rng, reasons = whole("draws", draws), np.random.default_rng(rng), Counter[str]()
     problem, model, copies = own_problem(result, x, None), result.model, []
-    ordered, kind = matched(x, result.theta._columns), "rows"
+    ordered, kind = matched(x, columns_of(result.theta)), "rows"
     if len(problem) == 1 or model.count_observations(problem.x).max() > 1:
         kind = "parametric"
     attempts = islice(refits(result, problem, kind, rng, reasons, options), 2 * draws + 10)
     with counter("Imputation", " copies", progress, draws) as tick:
         for theta in islice(filter(None, attempts), draws):
-            copies.append(matched(completed(ordered, model.fill(theta, problem.x, rng)), names(x)))
+            copies.append(
+                matched(completed(ordered, _filled(model, theta, problem.x, rng)), names(x))
+            )
             tick()
     report_failures(len(copies), reasons, draws)
     return copies
+
+
+def _filled(model: Any, theta: Params, x: Data, rng: Rng) -> Data:
+    """Without a `fill` of the model's own, z must be the completed table."""
+    if defines(model, "fill"):
+        return model.fill(theta, x, rng)
+    z = model.posterior(theta, x).sample(rng)
+    x = as_floats(x)
+    gaps = np.isnan(x)
+    if np.shape(z) != x.shape or not np.allclose(z[~gaps], x[~gaps], rtol=1e-12, atol=0):
+        raise missing(model, "fill", "`impute` does without it if z is x with its gaps filled")
+    return np.where(gaps, z, x)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from emtheory._base import tables
+from emtheory._base.errors import ConvergenceWarning, InformationWarning, Unavailable
+from emtheory._base.params import Params
+from emtheory._base.progress import counter
+from emtheory._base.types import Array, Data, Rng, Seed
 from emtheory._data.arrays import take, whole
-from emtheory._engine import tables
-from emtheory._engine.errors import ConvergenceWarning, InformationWarning, Unavailable
-from emtheory._engine.problem import Problem, repeated_rows, require_model
-from emtheory._engine.progress import counter
-from emtheory._engine.types import Array, Data, Rng, Seed
 from emtheory.algorithms import Anderson
-from emtheory.fitting import fit_quietly
+from emtheory.derivation.model import Model, require_model
+from emtheory.derivation.problem import Problem, repeated_rows
+from emtheory.derivation.shortcuts import defines, missing
+from emtheory.derivation.symmetry import matched_to
+from emtheory.fitting.fit import fit_quietly
+from emtheory.fitting.result import Fit
 from emtheory.inference._entries import grid, labelled, own_problem, tail
-from emtheory.model import Model
-from emtheory.params import Params
-from emtheory.result import Fit
 from emtheory.selection import require_comparable
 
 _WHY = {"degenerate": "collapsed", "max_iter": "reached max_iter", "decreased": "went downhill"}
@@ -153,11 +155,11 @@ def refits(
         raise ValueError(f"kind must be 'parametric' or 'rows', not {kind!r}")
     if kind == "rows" and len(x) < 2:
         raise ValueError("x is a single unit, so it cannot be resampled; use kind='parametric'")
-    if kind == "parametric" and not model.provides("simulate"):
-        raise model._missing("simulate", "a bootstrap with kind='rows' does without it")
+    if kind == "parametric" and not defines(model, "simulate"):
+        raise missing(model, "simulate", "a bootstrap with kind='rows' does without it")
     # EM cannot leave a boundary, and a replicate's maximum may lie off one that the fit is on.
     init = theta
-    if model.provides("start"):
+    if defines(model, "start"):
         init = problem.between(Params(model.start(x, rng)), theta, 0.999)
     options = {"algorithm": Anderson(), "keep_path": False, **options}
     while True:
@@ -166,7 +168,7 @@ def refits(
         else:
             new = model.simulate(theta, x, rng)[0]
         again = _attempt(model, new, rng, reasons, ("converged", "passes"), init=init, **options)
-        yield Params(model.matched_to(again.theta, theta, model.prepare(new))) if again else None
+        yield matched_to(model, again.theta, theta, model.prepare(new)) if again else None
 
 
 def _attempt(
@@ -279,8 +281,8 @@ def likelihood_ratio_test(
     models = [m.model if isinstance(m, Fit) else m for m in (null, alternative)]
     for model, method in zip([models[0], *models], ["simulate", *["log_likelihood"] * 2]):
         require_model(model)
-        if not model.provides(method):
-            raise model._missing(method, "a likelihood-ratio test needs it")
+        if not defines(model, method):
+            raise missing(model, method, "a likelihood-ratio test needs it")
     require_comparable(models)
     options = {"keep_path": False, **options}
     like = repeated_rows(Problem.of(models[0], x, sample_weight).units, "data are simulated").x

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._engine.errors import InformationWarning
-from emtheory._engine.types import Array, Data, Theta
+from emtheory._base.errors import InformationWarning
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Theta
 from emtheory._numerics.derivatives import unflatten
+from emtheory.derivation.model import Model
 from emtheory.inference._curvature import Curvature, clearest, lengths, row_sizes
-from emtheory.model import Model
-from emtheory.params import Params
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

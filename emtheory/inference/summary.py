@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
+from emtheory._base import tables
+from emtheory._base.errors import Unavailable
+from emtheory._base.types import Array, Data
 from emtheory._data.frames import library, table_in
-from emtheory._engine import tables
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.types import Array, Data
 from emtheory._numerics.derivatives import flatten, unflatten
 from emtheory._numerics.held import held_values
 from emtheory.constraints import Constraint, Real, entry
+from emtheory.derivation.shortcuts import defines
+from emtheory.fitting.result import Fit
 from emtheory.inference._curvature import clearest, lengths
 from emtheory.inference._entries import grid, labelled, own_problem, tail
-from emtheory.result import Fit
 
 _SAME_TOP = 0.01  # nats
 
@@ -75,8 +77,8 @@ def summarise(
     try:
         if result.reason == "degenerate":
             raise ValueError("the fit collapsed")
-        by_Q = model.provides("log_joint") and problem.has_posterior(theta)
-        method = "oakes" if by_Q or not model.provides("log_likelihood") else "hessian"
+        by_Q = defines(model, "log_joint") and problem.has_posterior(theta)
+        method = "oakes" if by_Q or not defines(model, "log_likelihood") else "hessian"
         c = clearest(model, theta, x, sample_weight, method, progress)
         named = {entry(name, np.array(i)): label for label, name, i in entries}
         c.frame.labels = np.array([named.get(label, label) for label in c.frame.labels])
@@ -105,7 +107,7 @@ def summarise(
 
 
 def _needs(result: Fit) -> str:
-    has = result.model.provides
+    has = partial(defines, result.model)
     if has("log_likelihood") or (has("log_joint") and has("posterior")):
         return ""
     return "they need `log_likelihood`, or else `log_joint` and `posterior`"
@@ -113,7 +115,7 @@ def _needs(result: Fit) -> str:
 
 def _interval(value: Array, reach: Array, constraint: Constraint) -> Array:
     """A Wald interval on the scale that has no ends, which is log or logit, carried back."""
-    low, high = constraint._range(value.shape)
+    low, high = constraint.bounds(value.shape)
     steps, above = np.array([-reach, reach]), value - low
     with np.errstate(all="ignore"):
         share = above / (high - low)
@@ -127,7 +129,7 @@ def _heading(result: Fit) -> list[str]:
     lines.append(f"n = {result.n:.10g}, free parameters = {result.n_parameters}")
     if result.log_likelihood is not None:
         lines.append(f"log-likelihood = {result.log_likelihood:.3f}")
-        if result._frequencies and result.bic is not None:
+        if result.frequencies and result.bic is not None:
             lines[-1] += f", AIC = {result.aic:.2f}, BIC = {result.bic:.2f}"
     if (count := len(result.starts)) > 1 and result.reason != "degenerate":
         agreed = np.sum(result.starts > result.starts[0] - _SAME_TOP)

@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.problem import has_statistics
+from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
 from emtheory.constraints import Real
+from emtheory.derivation.model import Model, has_statistics
+from emtheory.derivation.shortcuts import defines
+from emtheory.derivation.steps import steps_of
 from emtheory.laws._case import Case, Violation
 from emtheory.laws._evidence import (
     COMPARED,
@@ -32,9 +35,7 @@ from emtheory.laws._explorer import Explorer, Found
 from emtheory.laws._family import composed, ignores_r
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._report import listed
-from emtheory.model import Model
 from emtheory.models import HMM, Mixture
-from emtheory.params import Params
 
 # How surprising each thing is. Only the order of the sums matters.
 SLIP = 10
@@ -108,7 +109,7 @@ def _plain_verdict(explorer: Explorer, law: str, found: Found) -> Verdict | None
         return Verdict((P,), "The posterior's `sample` disagrees with its `nodes`.")
     if law == "closed_form_statistics" and M in _names(explorer.model):
         inner = composed(explorer.model)
-        if inner and inner.family.provides("summed_statistics"):
+        if inner and defines(inner.family, "summed_statistics"):
             return Verdict(("summed_statistics", "statistics"), "It disagrees with `statistics`.")
         return Verdict(("statistics",), "Each row's statistics must be proportional to its r.")
     if law in _BY_LAW:
@@ -255,8 +256,8 @@ class _Inquiry:
                 sentences = [f"The M-step does not maximise the Q that `{self._name(J)}` defines."]
             if self.wrong_steps:
                 sentences = ["It misses the target that `conditional` declares for it."]
-            if self.model.provides("log_prior"):
-                target = "its target" if self.model._conditional_steps else "Q"
+            if defines(self.model, "log_prior"):
+                target = "its target" if steps_of(self.model) else "Q"
                 sentences.append(
                     f"It must maximise {target} + log p(θ), so look at `log_prior` too."
                 )
@@ -284,7 +285,7 @@ def _names(model: Model) -> dict[str, str]:
         names[M] = "maximize"
     if inherits(S):
         names[S] = "sample"
-    if base is Mixture and inherits(E) and inner.family.provides("mixture_e_step"):
+    if base is Mixture and inherits(E) and defines(inner.family, "mixture_e_step"):
         names[E] = "mixture_e_step"
     return names
 

@@ -5,15 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from emtheory._base.errors import Degenerate, Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Array
 from emtheory._data.arrays import take
-from emtheory._engine.errors import Degenerate, Unavailable
-from emtheory._engine.types import Array
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Positive, Simplex, UnitInterval, entry, violation
+from emtheory.derivation.shortcuts import defines
 from emtheory.laws._case import Case, between
 from emtheory.laws._mishaps import MethodError
-from emtheory.params import Params
 
 REMEDY = "Probably 0 · log 0: use `scipy.special.xlogy` or `xlog1py`"
 PROBABILITIES = Simplex, UnitInterval
@@ -70,7 +71,7 @@ def _needless_nans(case: Case, edge: Params) -> list[str]:
 
     try:
         zs = [case.q.sample(case.rng) for _ in range(3)]
-        for z in zs if model.provides("log_joint") else []:
+        for z in zs if defines(model, "log_joint") else []:
 
             def joint(theta: Params, z: Array = z) -> Array:
                 return model.log_joint(theta, x, z)

@@ -4,19 +4,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from hypothesis.errors import UnsatisfiedAssumption
 
-from emtheory._engine.errors import Degenerate
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Array, Data, Rng
+from emtheory._base.errors import Degenerate
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Positive, PositiveDefinite
+from emtheory.derivation.model import Model
+from emtheory.derivation.problem import Problem
 from emtheory.distributions import Distribution
-from emtheory.model import Model
-from emtheory.params import Params
 
 # Under Hypothesis this drops the example, and a law that drops them all fails its test.
 NotApplicable = UnsatisfiedAssumption
@@ -51,7 +52,7 @@ def suspecting(*methods: str) -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    model: Model
+    model: Any
     x: Data
     theta: Params
     old: Params  # θ′
@@ -148,4 +149,4 @@ def collapsed(model: Model, old: Params, new: Params) -> bool:
         for name, c in model.constraints.items()
         if isinstance(unheld(c), Positive | PositiveDefinite)
     }
-    return any((c._room(new[name]) < 1e-6 * c._room(old[name])).any() for name, c in scales.items())
+    return any((c.room(new[name]) < 1e-6 * c.room(old[name])).any() for name, c in scales.items())

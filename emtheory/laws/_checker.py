@@ -8,10 +8,13 @@ from unittest import SkipTest
 
 import numpy as np
 
+from emtheory._base.errors import Unavailable
+from emtheory._base.types import Data, Seed, Theta
 from emtheory._data.arrays import gap_hint
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.problem import require_model
-from emtheory._engine.types import Data, Seed, Theta
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model, require_model
+from emtheory.derivation.shortcuts import defines
+from emtheory.derivation.steps import steps_of
 from emtheory.laws import _boundaries, _consistency, _family, _identities, _steps
 from emtheory.laws._blame import Verdict, blame, cannot_run, method_name
 from emtheory.laws._case import Violation
@@ -22,7 +25,6 @@ from emtheory.laws._m_step import advice
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._report import Failure, Report
 from emtheory.laws._trial import has_own_m_step
-from emtheory.model import Model
 
 _ELBO = "chapter 5, The ELBO and the KL gap"
 _EM = "chapter 6, The EM algorithm"
@@ -88,7 +90,7 @@ def check(model: Model, x: Data, *, init: Theta | None = None, rng: Seed = 0) ->
     guard, rng = Guard(model), np.random.default_rng(rng)
     if init is not None:  # a bad argument is the caller's error, and no fault of the model
         with suppress(MethodError):
-            init = guard.model.checked_inputs(init, x, "init")[0]
+            init = checked_inputs(guard.model, init, x, "init")[0]
     # The search goes where logs overflow on purpose.
     with np.errstate(all="ignore"):
         try:
@@ -145,9 +147,9 @@ def cases(
 def _laws(model: Model) -> list[Law]:
     applies: dict[Law, object] = {
         **dict.fromkeys(_OF_FAMILY, _family.composed(model)),
-        _identities.m_step_maximizes: not model._conditional_steps,
-        _steps.steps_on_Q: any(step.on_Q for step in model._conditional_steps),
-        _steps.steps_on_likelihood: any(not step.on_Q for step in model._conditional_steps),
+        _identities.m_step_maximizes: not steps_of(model),
+        _steps.steps_on_Q: any(step.on_Q for step in steps_of(model)),
+        _steps.steps_on_likelihood: any(not step.on_Q for step in steps_of(model)),
     }
     return [law for law in LAWS if applies.get(law, True)]
 
@@ -211,7 +213,7 @@ def _try(explorer: Explorer, law: Law) -> Found | None:
 
 
 def _defines(model: Model, method: str) -> bool:
-    return has_own_m_step(model) if method == M else model.provides(method)
+    return has_own_m_step(model) if method == M else defines(model, method)
 
 
 def _untested(model: Model, tried: Collection[str]) -> tuple[str, ...]:
@@ -239,7 +241,7 @@ def _remarks(explorer: Explorer, normalised: dict[str, bool]) -> list[str]:
             f"`{method_name(explorer.model, L)}` does not sum or integrate to 1 over any of the "
             "usual supports. Unless x has another, the densities all lack a factor."
         )
-    if explorer.model.provides(P) and (found := _boundaries.nan_on_a_boundary(explorer.centres[0])):
+    if defines(explorer.model, P) and (found := _boundaries.nan_on_a_boundary(explorer.centres[0])):
         remarks.append(
             f"`{method_name(explorer.model, found[0])}` gives NaN at {found[1]}, where it has a "
             f"finite limit. EM did not go there, but on other data it may. {_boundaries.REMEDY}."

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Latent
 from emtheory._data.arrays import take
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.problem import Problem, has_statistics
-from emtheory._engine.types import Array, Data, Latent
+from emtheory.derivation.model import ExponentialFamily, Model, has_statistics
+from emtheory.derivation.problem import Problem
+from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Categorical
 from emtheory.laws._case import Case, Violation, finite
-from emtheory.laws._guard import uses_e_step
 from emtheory.laws._identities import slope
 from emtheory.laws._m_step import levels_off
 from emtheory.laws._report import brief
-from emtheory.model import ExponentialFamily, Model
-from emtheory.params import Params
 from emtheory.statistics import LeanMoments, Moments, Statistics, total
 
 
@@ -79,7 +79,7 @@ def statistics_add(case: Case) -> None:
 def closed_form_Q(case: Case) -> None:
     """`expected_log_joint` equals the expectation of `log_joint`."""
     model, theta, x, q = case.model, case.theta, case.x, case.q
-    if not model.provides("expected_log_joint"):
+    if not defines(model, "expected_log_joint"):
         raise Unavailable("`expected_log_joint` is not overridden")
     closed = model.expected_log_joint(theta, x, q).sum()
     defined = Model.expected_log_joint(model, theta, x, q).sum()
@@ -89,7 +89,7 @@ def closed_form_Q(case: Case) -> None:
 def closed_form_statistics(case: Case) -> None:
     """`expected_statistics` equals the weighted sum of the expectations of `statistics`."""
     model, x, q = case.model, case.x, case.q
-    if not (isinstance(model, ExponentialFamily) and model.provides("expected_statistics")):
+    if not (hasattr(model, "maximize") and defines(model, "expected_statistics")):
         raise Unavailable("`expected_statistics` is not overridden")
     weights = case.rng.integers(1, 4, len(x)).astype(float)
     defined = total(q.expect(lambda z: model.statistics(x, z)), weights)
@@ -99,9 +99,7 @@ def closed_form_statistics(case: Case) -> None:
 def fast_e_step(case: Case) -> None:
     """`e_step` gives the ℓ and the statistics that the definitions give."""
     model, theta, x = case.model, case.theta, case.x
-    if not (
-        isinstance(model, ExponentialFamily) and model.provides("e_step") and uses_e_step(model)
-    ):
+    if not (hasattr(model, "maximize") and defines(model, "e_step")):
         raise Unavailable("`e_step` is not overridden")
     weights = case.rng.integers(1, 4, len(x)).astype(float)
     (ell, s), (fast, fast_s) = (
@@ -118,7 +116,6 @@ def fast_e_step(case: Case) -> None:
 
 
 def _maximize_alike(case: Case, *both: Mapping[str, Any]) -> bool:
-    assert isinstance(case.model, ExponentialFamily)
     # Added to other statistics, as blocks of data are, so that a wrong scale does not cancel.
     other = case.problem.statistics(case.theta, case.q)
     a, b = (Params(case.model.maximize(case.theta, other + Statistics(s))) for s in both)
@@ -209,7 +206,9 @@ def _arrays(s: Mapping[str, Any], lean: Mapping[str, LeanMoments]) -> dict[str, 
     for name, value in s.items():
         if isinstance(value, Moments):
             if name in lean:  # so only the part of the covariance that both sides keep is compared
-                value = LeanMoments(value.weight, value.mean, *value._rows(lean[name].kept_rows))
+                value = LeanMoments(
+                    value.weight, value.mean, *value.leading_rows(lean[name].kept_rows)
+                )
             arrays[f"{name}.weight"] = weight = np.asarray(value.weight)
             # Where there is no weight, the mean and covariance mean nothing.
             arrays[f"{name}.mean"] = (value.mean.T * (weight > 1e-200)).T

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emtheory._engine.errors import Unavailable
+from emtheory._base.errors import Unavailable
+from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Categorical
 from emtheory.laws._case import Case
 from emtheory.laws._explorer import Explorer
@@ -46,7 +47,7 @@ class Finding(NamedTuple):
 def findings(explorer: Explorer, holds: Mapping[str, bool]) -> list[Finding]:
     """A law that was skipped is absent from `holds`."""
     found = [Finding(COMPARED[law], False) for law in COMPARED if holds.get(law) is False]
-    if not explorer.model.provides(L):  # then the ELBO stood in for ℓ
+    if not defines(explorer.model, L):  # then the ELBO stood in for ℓ
         found = [Finding(tuple(J if m == L else m for m in f.methods), False) for f in found]
     for law, sharp in {
         "proportional": (P,),  # a term without z does not show

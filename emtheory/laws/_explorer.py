@@ -7,13 +7,16 @@ from itertools import product
 
 import numpy as np
 
+from emtheory._base.errors import Degenerate, Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import take
-from emtheory._engine.errors import Degenerate, Unavailable
-from emtheory._engine.problem import Problem
-from emtheory._engine.types import Array, Data, Rng, Theta
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.held import unheld
 from emtheory.constraints import violation
+from emtheory.derivation.model import Model
+from emtheory.derivation.problem import Problem
+from emtheory.derivation.shortcuts import defines
 from emtheory.laws._boundaries import PROBABILITIES, edges
 from emtheory.laws._case import Case, NotApplicable, Violation, between, collapsed
 from emtheory.laws._guard import Guard
@@ -22,8 +25,6 @@ from emtheory.laws._m_step import MOST_SHORTFALL, is_negligible, shortfall
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._sequences import shortened
 from emtheory.laws._trial import has_own_m_step, try_methods
-from emtheory.model import Model
-from emtheory.params import Params
 
 MOST_UNITS = 300
 EXAMPLES_A_LAW = 12
@@ -68,7 +69,7 @@ class Explorer:
     def _start(self, x: Data, init: Theta | None) -> Params:
         if init is not None:
             return Params(init)
-        if not self.model.provides("start"):
+        if not defines(self.model, "start"):
             raise MethodError("start", "is not defined; write it, or give `init`")
         theta = Params(self.model.start(x, self.rng))
         if problem := violation(self.model.constraints, theta):
@@ -81,7 +82,7 @@ class Explorer:
         steps: Array | float = 0.1
         rtol = RTOL
         with suppress(Unavailable, MethodError, Degenerate):
-            if self.model.provides("log_likelihood"):
+            if defines(self.model, "log_likelihood"):
                 steps = coordinates.natural_steps(problem.value)
             else:
                 q = problem.posterior(theta)
@@ -194,7 +195,7 @@ class Explorer:
     def _attempt(self, law: Law, case: Case, calls: int = 25 * CALLS_A_LAW) -> Found | None:
         """A failure counts only if it remains when the posterior's rounding is taken away."""
         found = self._once(law, case, calls)
-        if not found or not self.model.provides("log_joint"):
+        if not found or not defines(self.model, "log_joint"):
             return found
         self.guard.mends_rounding = True
         try:
@@ -236,7 +237,7 @@ class Explorer:
 def _near_certain(model: Model, start: Params, theta: Params) -> bool:
     """Whether a probability has come so near 0 or 1 that 1 − p keeps too few digits."""
     return any(
-        (c._room(theta[name]) < 1e-4 * c._room(start[name])).any()
+        (c.room(theta[name]) < 1e-4 * c.room(start[name])).any()
         for name, c in model.constraints.items()
         if isinstance(unheld(c), PROBABILITIES)
     )

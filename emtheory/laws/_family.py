@@ -5,16 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.types import Array
+from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Array
+from emtheory.derivation.model import Model
+from emtheory.derivation.shortcuts import defines
 from emtheory.families import Family, Independent
-from emtheory.fixing import Fixed
+from emtheory.fitting.fix import Fixed
 from emtheory.laws._case import Case, NotApplicable, suspecting
 from emtheory.laws._consistency import same
 from emtheory.laws._mass import LogDensity, is_normalised
-from emtheory.model import Model
 from emtheory.models import HMM, Mixture
-from emtheory.params import Params
 from emtheory.statistics import Statistics, total
 
 
@@ -26,10 +27,6 @@ def composed(model: Model) -> Mixture | HMM | None:
 def family_shortcuts(case: Case) -> None:
     """Each short cut of a family gives what the method that it replaces gives."""
     for family, theta, x, r in _families(case):
-        with suspecting("log_density_by_component", "log_density"):
-            slow, fast = family.log_density(theta, x), family.log_density_by_component(theta, x)
-            sides = {"as defined": slow, "by the short cut": np.transpose(fast)}
-            same(case, {side: {"density": np.maximum(v, -1e3)} for side, v in sides.items()})
         with suspecting("summed_statistics", "statistics"):
             s = _summed(family, theta, x, r)
             same(case, {"as defined": s, "by the short cut": family.summed_statistics(theta, x, r)})
@@ -63,7 +60,7 @@ def normalised(case: Case) -> None:
 def _has_mass_1(case: Case, family: Family, theta: Params, k: int, x: Array) -> bool:
     """For a support that only the draws or the data can show. It is False if they cannot."""
     density, name = partial(_component, family, theta, k), f"the mass of component {k}"
-    if not family.provides("sample"):
+    if not defines(family, "sample"):
         # Whether x is discrete or not, the part of the support that it spans holds no more than 1.
         summed = np.exp(density(np.unique(x)[:, None])).sum()
         integral = _integral(density, np.linspace(x.min(), x.max(), 3000))
@@ -106,7 +103,7 @@ def _families(case: Case) -> Iterator[tuple[Family, Params, Array, Array]]:
     rows = rows.reshape(len(rows), -1)
     rows = rows[:, :-1] if getattr(model, "labelled", False) else rows
     for family, theta, x in _parts(model.family, case.theta, rows):
-        if not len(x := x[family.seen(x)]):
+        if not len(x := x[family.support.seen(x)]):
             raise NotApplicable
         yield family, theta, x, case.rng.dirichlet(np.ones(model.K + 1), len(x))[:, 1:]
 
@@ -115,7 +112,7 @@ def _parts(family: Family, theta: Params, x: Array) -> Iterator[tuple[Family, Pa
     if not isinstance(family, Independent):
         yield family, theta, x
         return
-    for part in family._parts:
+    for part in family.layout:
         yield from _parts(part.family, part.own(theta), x[:, part.at])
 
 

@@ -3,25 +3,24 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Data, Theta
 from emtheory._data.arrays import per_unit
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.problem import has_e_step
-from emtheory._engine.types import Data, Theta
+from emtheory.derivation.model import Model
+from emtheory.derivation.steps import Step, steps_of
 from emtheory.distributions import Categorical, Distribution
 from emtheory.families import Family, Independent
-from emtheory.fixing import Fixed
+from emtheory.fitting.fix import Fixed
 from emtheory.laws._mishaps import MethodError, in_a_distribution, line_of, mishap
-from emtheory.model import ExponentialFamily, Model
 from emtheory.models import HMM, Mixture
-from emtheory.params import Params
 from emtheory.statistics import Moments
-from emtheory.steps import Step
 
 # The methods that return a dict, and then the others.
 _DICTS = "start", "m_step", "statistics", "expected_statistics", "statistics_given", "maximize"
@@ -29,14 +28,14 @@ _DICTS_OF_FAMILY = "start", "statistics", "summed_statistics", "maximize", "maxi
 _OF_MODEL = (
     *_DICTS,
     *("prepare", "simulate", "log_joint", "log_prior", "expected_log_joint", "log_likelihood"),
-    *("posterior", "e_step", "degenerate", "parameter_shapes"),
+    *("posterior", "e_step", "degenerate"),
 )
 _OF_FAMILY = (
     *_DICTS_OF_FAMILY,
-    *("log_density", "log_density_by_component", "mixture_e_step", "sample", "log_prior"),
-    *("features", "collapsed"),
+    *("log_density", "mixture_e_step", "sample", "log_prior"),
+    "collapsed",
 )
-_MAY_BE_NONE = "degenerate", "collapsed", "mixture_e_step"
+_MAY_BE_NONE = "degenerate", "collapsed"
 
 
 class Guard:
@@ -50,12 +49,14 @@ class Guard:
         self._last = "constraints"
         self.model = self._with_guarded_family(model)
         for name in _OF_MODEL:
-            if hasattr(model, name) and (name != "e_step" or uses_e_step(model)):
-                vars(self.model)[name] = partial(self._call, name, getattr(self.model, name))
-        for step in model._conditional_steps:
+            if hasattr(model, name):
+                method = getattr(self.model, name)
+                vars(self.model)[name] = update_wrapper(partial(self._call, name, method), method)
+        for step in steps_of(model):
             method = getattr(self.model, step.method)
             vars(self.model)[step.method] = partial(self._step, step, method)
-        vars(self.model)["posterior"] = partial(self._posterior, self.model.posterior)
+        method = self.model.posterior
+        vars(self.model)["posterior"] = update_wrapper(partial(self._posterior, method), method)
 
     def explain(self, error: Exception) -> MethodError:
         """Any exception as a method's. One raised later on is due to the last answer given."""
@@ -64,7 +65,7 @@ class Guard:
         return mishap("posterior" if in_a_distribution(error) else self._last, error)
 
     def _call(self, name: str, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        self.calls += name not in ("prepare", "parameter_shapes")
+        self.calls += name != "prepare"
         if self.calls > self.limit:
             raise Unavailable("a single example takes too long")
         for caller in self._running:
@@ -103,11 +104,6 @@ def with_line(error: MethodError, model: Model) -> str:
     return str(error) + ("" if error.quoted else line_of(getattr(owner, error.method, None)))
 
 
-def uses_e_step(model: Model) -> bool:
-    cls: Any = type(model)
-    return isinstance(model, ExponentialFamily) and has_e_step(cls)
-
-
 def _guarded(family: Family) -> Family:
     def call(name: str, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -118,9 +114,11 @@ def _guarded(family: Family) -> Family:
 
     family = copy.copy(family)
     if isinstance(family, Independent):
-        vars(family)["_parts"] = [p._replace(family=_guarded(p.family)) for p in family._parts]
+        vars(family)["layout"] = tuple(p._replace(family=_guarded(p.family)) for p in family.layout)
     for name in _OF_FAMILY:
-        vars(family)[name] = partial(call, name, getattr(family, name))
+        if hasattr(family, name):
+            method = getattr(family, name)
+            vars(family)[name] = update_wrapper(partial(call, name, method), method)
     return family
 
 

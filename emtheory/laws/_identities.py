@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory.derivation.quantities import H, Q, elbo, kl, log_likelihood
+from emtheory.derivation.steps import steps_of
 from emtheory.laws._case import Case, finite
-from emtheory.params import Params
-from emtheory.quantities import H, Q, elbo, kl, log_likelihood
 
 
 def bayes_rule(case: Case) -> None:
@@ -65,7 +66,7 @@ def ascent(case: Case) -> None:
     Qs = [problem.Q(t, q) for t in (old, new)]
     finite(ell[0], Qs[0])
     gain, Q_gain = ell[1] - ell[0], Qs[1] - Qs[0]
-    if all(step.on_Q for step in case.model._conditional_steps):
+    if all(step.on_Q for step in steps_of(case.model)):
         case.at_most({"0": 0, "ΔQ": Q_gain}, *Qs, slack=case.shortfall)
     else:  # a step on ℓ may lower Q
         case.at_most({"0": 0, "Δℓ": gain}, *ell, slack=case.shortfall)

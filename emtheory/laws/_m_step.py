@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from emtheory._engine.errors import Degenerate, Unavailable
+from emtheory._base.errors import Degenerate, Unavailable
+from emtheory._base.params import Params
 from emtheory._numerics.coordinates import Coordinates
 from emtheory.constraints import entry
 from emtheory.laws._case import Case, NotApplicable, Violation, between
 from emtheory.laws._mishaps import MethodError
-from emtheory.params import Params
 
 MOST_SHORTFALL = 1e-3  # nats
 _MISHAPS = Degenerate, MethodError, NotApplicable, Unavailable, Violation

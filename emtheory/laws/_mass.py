@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from emtheory._base.errors import Unavailable
+from emtheory._base.types import Array, Data
 from emtheory._data.arrays import take
-from emtheory._engine.errors import Unavailable
-from emtheory._engine.types import Array, Data
 from emtheory.distributions import Categorical
 from emtheory.laws._case import Case
 from emtheory.laws._mishaps import MethodError

@@ -5,12 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from emtheory._engine.errors import TooManyStates, Unavailable
-from emtheory._engine.types import Data
+from emtheory._base.errors import TooManyStates, Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Data
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model
 from emtheory.distributions import Distribution
 from emtheory.laws._mishaps import MethodError
-from emtheory.model import Model
-from emtheory.params import Params
 
 MOST_PIECES = 40
 
@@ -33,7 +34,7 @@ def shortened(model: Model, theta: Params, x: Data, run: Callable[[Data], None])
         return None
     for length in (5, 4, 3, 2):
         try:
-            pieces = model.checked_inputs(theta, _pieces(x, length))[1]
+            pieces = checked_inputs(model, theta, _pieces(x, length))[1]
             if few_nodes(model.posterior(theta, pieces), 32 if length > 2 else 1000):
                 run(pieces)
                 return pieces

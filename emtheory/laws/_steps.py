@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from emtheory.constraints import violation
+from emtheory.derivation.steps import Step, steps_of
 from emtheory.laws._case import Case, NotApplicable, between, collapsed, finite, suspecting
 from emtheory.laws._m_step import levels_off
-from emtheory.steps import Step
 
 
 def steps_on_Q(case: Case) -> None:
@@ -22,7 +22,7 @@ def steps_on_likelihood(case: Case) -> None:
 
 def _try_steps(case: Case, *, on_Q: bool) -> None:
     # All start from the same θ, so that a wrong step cannot spoil the test of the next.
-    for step in case.model._conditional_steps:
+    for step in steps_of(case.model):
         if step.on_Q == on_Q:
             with suspecting(step.method):
                 _try_step(case, step)

@@ -4,23 +4,23 @@ from contextlib import suppress
 
 import numpy as np
 
+from emtheory._base.errors import MissingMethod, Unavailable
+from emtheory._base.params import Params
+from emtheory._base.types import Data, Latent, Rng
 from emtheory._data.arrays import take
-from emtheory._engine.errors import MissingMethod, Unavailable
-from emtheory._engine.problem import has_statistics
-from emtheory._engine.types import Data, Latent, Rng
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Real, Simplex, violation
+from emtheory.derivation.model import Model, has_statistics
+from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Distribution
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._sequences import few_nodes
-from emtheory.model import Model
-from emtheory.params import Params
 
 _GLOBAL = "It runs on the data as given, but not with one unit more. Does it use any but its `x`?"
 
 
 def has_own_m_step(model: Model) -> bool:
-    return model.provides("m_step") or has_statistics(model)
+    return defines(model, "m_step") or has_statistics(model)
 
 
 def try_methods(model: Model, theta: Params, x: Data, rng: Rng) -> None:
@@ -45,7 +45,7 @@ def _try_once(model: Model, theta: Params, x: Data, rng: Rng) -> None:
             model.prepare(simulated)
         except MethodError as error:
             raise MethodError("simulate", f"returned data at which {error}") from None
-    if not model.provides("posterior"):
+    if not defines(model, "posterior"):
         return
     q = model.posterior(theta, x)
     z = _try_distribution(q, len(x), rng)
@@ -58,9 +58,9 @@ def _try_once(model: Model, theta: Params, x: Data, rng: Rng) -> None:
 
 def _try_m_step(model: Model, theta: Params, x: Data, q: Distribution) -> None:
     for method in ("statistics", "maximize"):
-        if has_statistics(model) and not model.provides(method):
+        if has_statistics(model) and not defines(model, method):
             raise MethodError(method, "is not defined, and an ExponentialFamily needs it")
-    by_nodes = has_statistics(model) and not model.provides("expected_statistics")
+    by_nodes = has_statistics(model) and not defines(model, "expected_statistics")
     if by_nodes and not few_nodes(q, 5000):
         return  # it would sum over every path, so it waits for shorter units
     try:

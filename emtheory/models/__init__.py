@@ -1,8 +1,8 @@
 """Ready-made models. Their methods take θ as a plain dict, and data as you hold it."""
 
+from emtheory.families.covariance_prior import CovariancePrior
 from emtheory.models.censored import CensoredNormal
 from emtheory.models.count_mixtures import BernoulliMixture, PoissonMixture
-from emtheory.models.covariance_prior import CovariancePrior
 from emtheory.models.factor import FactorAnalysis, ProbabilisticPCA
 from emtheory.models.gaussian_mixture import GaussianMixture
 from emtheory.models.hmm import HMM, GaussianHMM, PoissonHMM

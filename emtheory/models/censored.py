@@ -1,26 +1,29 @@
 """Normal regression in which some responses are known only to lie beyond a limit."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
 from scipy.special import log_ndtr
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import as_matrix, column, refuse
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory._numerics import collapse
 from emtheory._numerics.regression import regress, regress_holding
 from emtheory.constraints import Positive, Real
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import Distribution, Normal, TruncatedNormal
-from emtheory.model import ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics, total
 
 
-class CensoredNormal(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False, kw_only=True)
+class CensoredNormal(ExponentialFamily):
     """z ~ N(intercept + covariates @ slopes, variance), seen exactly or only as beyond a limit.
 
     ``x`` is (n, 2 + p): a value, its status, then p covariates, which may be none. The status is 1
@@ -47,12 +50,11 @@ class CensoredNormal(Settings, ExponentialFamily):
     upper: float | None = None
 
     constraints = {"intercept": Real(), "slopes": Real(), "variance": Positive(allow_zero=False)}
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
+    axes = {"intercept": (), "slopes": (slice(2, None),), "variance": ()}
 
-    def __init__(self, *, lower: float | None = None, upper: float | None = None) -> None:
-        if not all(limit is None or np.isscalar(limit) for limit in (lower, upper)):
+    def __post_init__(self) -> None:
+        if not all(limit is None or np.isscalar(limit) for limit in (self.lower, self.upper)):
             raise TypeError("the model's limits are scalars; give `simulate` one limit per row")
-        self.lower, self.upper = lower, upper
 
     def prepare(self, x: Data) -> Array:
         table = as_matrix(x)
@@ -65,43 +67,38 @@ class CensoredNormal(Settings, ExponentialFamily):
         return table
 
     def start(self, x: Data, rng: Rng) -> Params:
-        x = self.prepare(x)
         return Params(intercept=x[:, 0].mean(), slopes=0 * x[0, 2:], variance=x[:, 0].var())
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         lower, upper = _limits(x)
         inside = (lower <= z) & (z <= upper)
         return np.where(inside, _noise(theta).log_prob(_residuals(theta, x, z)), -np.inf)
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         residuals, status = _residuals(theta, x, x[:, 0]), x[:, 1]
         tail = log_ndtr(np.where(status, residuals, -residuals) / np.sqrt(theta.variance))
         return np.where(status == 1, _noise(theta).log_prob(residuals), tail)
 
-    def posterior(self, theta: Theta, x: Data) -> TruncatedNormal:
-        theta, x = self.checked_inputs(theta, x)
+    def posterior(self, theta: Params, x: Data) -> TruncatedNormal:
         lower, upper = _limits(x)
         return TruncatedNormal(_line(theta, x), theta.variance, lower=lower, upper=upper)
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, TruncatedNormal):
-            return super().expected_log_joint(*self.checked_inputs(theta, x), q)
-        theta, x = self.checked_inputs(theta, x)
+            return super().expected_log_joint(theta, x, q)
         lower, upper = _limits(x)
         expected = self.log_joint(theta, x, q.mean) - q.variance / theta.variance / 2
         return np.where((lower <= q.lower) & (q.upper <= upper), expected, -np.inf)
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
-        return {"uz": Moments(np.column_stack([self.prepare(x)[:, 2:], z]))}
+        return {"uz": Moments(np.column_stack([x[:, 2:], z]))}
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         if not isinstance(q, TruncatedNormal):
             return super().expected_statistics(x, q, weights)
-        means = np.column_stack([self.prepare(x)[:, 2:], q.mean])
+        means = np.column_stack([x[:, 2:], q.mean])
         spread = np.zeros((means.shape[1],) * 2)
         spread[-1, -1] = np.average(q.variance, weights=weights)
         return total({"uz": Moments(means, covariance=spread)}, weights)
@@ -116,13 +113,12 @@ class CensoredNormal(Settings, ExponentialFamily):
         return {"intercept": a, "slopes": b, "variance": v}
 
     def simulate(
-        self, theta: Theta, x: Data, rng: Rng, *, lower: Any = None, upper: Any = None
+        self, theta: Params, x: Data, rng: Rng, *, lower: Any = None, upper: Any = None
     ) -> tuple[Array, Array]:
         """New responses, censored below `lower` and above `upper`: scalars, or one limit per row.
 
         They default to the model's. Without either, see the class's description.
         """
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
         z = Normal(_line(theta, x), theta.variance).sample(rng)
         lower, upper = (
             self.lower if lower is None else lower,
@@ -135,9 +131,8 @@ class CensoredNormal(Settings, ExponentialFamily):
         status = np.select([z > upper, z < lower], [0, -1], 1)
         return np.column_stack([z.clip(lower, upper), status, x[:, 2:]]), z
 
-    def fill(self, theta: Theta, x: Data, rng: Rng) -> Array:
+    def fill(self, theta: Params, x: Data, rng: Rng) -> Array:
         """Censored values are drawn, and then marked as exact."""
-        theta, x = self.checked_inputs(theta, x)
         z = np.where(x[:, 1] == 1, x[:, 0], self.posterior(theta, x).sample(rng))
         return np.column_stack([z, np.ones(len(x)), x[:, 2:]])
 
@@ -148,12 +143,6 @@ class CensoredNormal(Settings, ExponentialFamily):
         if theta["variance"] > 1e-14 * values.var() + (4e-15 * abs(values).max()) ** 2:
             return None
         return "the variance has vanished, because the model fits every exact value perfectly"
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        return {"intercept": (), "slopes": (x.shape[1] - 2,), "variance": ()}
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        return [columns[2 + j] for j in index] if name == "slopes" else index
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
         if not (x[:, 1] == 1).any():

@@ -1,22 +1,14 @@
 """Mixtures for counts and for yes-or-no answers, by their usual names."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
-from emtheory._engine.types import Array
 from emtheory.families import Bernoulli, Poisson
 from emtheory.models.mixture import Mixture
 
 
-class _OfMeans(Mixture):
-    def __init__(self, K: int, *, missing: bool = False, labelled: bool = False) -> None:
-        super().__init__(K, self.family, missing=missing, labelled=labelled)
-
-    def _members(self, s: Any) -> Array:
-        # A subclass may hand `maximize` statistics of its own making, with the family's alone.
-        return s["members"] if self.missing else s["count"]
-
-
-class PoissonMixture(_OfMeans):
+@dataclass(frozen=True, repr=False)
+class PoissonMixture(Mixture):
     """`Mixture` with the family `Poisson`.
 
     θ is ``weights`` (K,) and ``rates`` (K,), and ``x`` is (n,) counts. For a frequency table, give
@@ -29,10 +21,11 @@ class PoissonMixture(_OfMeans):
     [15.8 26.8]
     """
 
-    family = Poisson()
+    family: Any = field(default_factory=Poisson, init=False, compare=False)
 
 
-class BernoulliMixture(_OfMeans):
+@dataclass(frozen=True, repr=False)
+class BernoulliMixture(Mixture):
     """Latent classes: `Mixture` with the family `Bernoulli`.
 
     θ is ``weights`` (K,) and ``probs`` (K, d), and ``x`` is (n, d) of 0 and 1. `fit` sorts the
@@ -45,4 +38,4 @@ class BernoulliMixture(_OfMeans):
     -317.26
     """
 
-    family = Bernoulli()
+    family: Any = field(default_factory=Bernoulli, init=False, compare=False)

@@ -1,15 +1,17 @@
 """Linear-Gaussian models: a few continuous latents behind many measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import as_matrix, whole
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory._numerics import collapse
+from emtheory._numerics.logs import LOG_2PI
 from emtheory._numerics.regression import (
     expected_moments,
     lean_moments,
@@ -19,25 +21,33 @@ from emtheory._numerics.regression import (
 )
 from emtheory._numerics.rotation import varimax
 from emtheory.constraints import Positive, Real
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import checked_inputs, checks_inputs
+from emtheory.derivation.model import E_STEP, ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import Distribution, MultivariateNormal
-from emtheory.distributions.normal import LOG_2PI
-from emtheory.model import E_STEP, ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
 
 # The M-step finds the noise as a difference of variances. Below this share, rounding spoils it.
 _VANISHED = 1e-10
 
 
-class LinearGaussian(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class LinearGaussian(ExponentialFamily):
     """z ~ N(0, I), and x | z ~ N(mean + loadings @ z, a diagonal noise covariance)."""
 
-    _noise_name: str
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
+    L: int
 
-    def __init__(self, L: int) -> None:
-        self.L = whole("L", L)
+    _noise_name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "L", whole("L", self.L))
+
+    @property
+    def axes(self) -> Axes:
+        noise = ("column",) if self._noise_name == "noise_variances" else ()
+        return {"mean": ("column",), "loadings": ("column", self.L), self._noise_name: noise}
 
     def _pool(self, variances: Array) -> Array | float:
         """The noise parameter that maximises Q, from each column's residual variance."""
@@ -57,22 +67,19 @@ class LinearGaussian(Settings, ExponentialFamily):
         loadings = sd[:, None] * vectors[:, : self.L] * lengths
         return Params({"mean": x.mean(axis=0), "loadings": loadings, self._noise_name: noise})
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         noise, residual = self._noise(theta), x - theta.mean - z @ theta.loadings.T
         log_prior = -(LOG_2PI + z**2).sum(axis=1) / 2
         return log_prior - (LOG_2PI + np.log(noise) + residual**2 / noise).sum(axis=1) / 2
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MultivariateNormal):
             return super().expected_log_joint(theta, x, q)
         precision = np.eye(self.L) + theta.loadings.T / self._noise(theta) @ theta.loadings
         return self.log_joint(theta, x, q.mean) - (precision * q.covariance).sum(axis=(-2, -1)) / 2
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         # Forming W Wᵀ + noise would round a small noise away. In the noise's units, the variance
         # is 1 + length² along each axis of W, and 1 in every other direction.
         sd = np.sqrt(self._noise(theta))
@@ -83,24 +90,23 @@ class LinearGaussian(Settings, ExponentialFamily):
         log_det = 2 * np.log(sd).sum() + np.log1p(lengths**2).sum()
         return -(len(sd) * LOG_2PI + log_det + distance) / 2
 
-    def posterior(self, theta: Theta, x: Data) -> MultivariateNormal:
-        theta, x = self.checked_inputs(theta, x)
+    def posterior(self, theta: Params, x: Data) -> MultivariateNormal:
         # The covariance is (I + Wᵀ W / noise)⁻¹, found by QR so that W is never squared.
         sd = np.sqrt(self._noise(theta))
         basis, _ = np.linalg.qr(np.vstack([theta.loadings / sd[:, None], np.eye(self.L)]))
         top, root = basis[: -self.L], basis[-self.L :]
         return MultivariateNormal((x - theta.mean) / sd @ top @ root.T, root @ root.T)
 
-    def latent_prior(self, theta: Theta, x: Data) -> MultivariateNormal:
-        return MultivariateNormal(np.zeros((len(self.prepare(x)), self.L)), np.eye(self.L))
+    def latent_prior(self, theta: Params, x: Data) -> MultivariateNormal:
+        return MultivariateNormal(np.zeros((len(x), self.L)), np.eye(self.L))
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
-        return {"zx": Moments(np.hstack([z, self.prepare(x)]))}
+        return {"zx": Moments(np.hstack([z, x]))}
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         if isinstance(q, MultivariateNormal) and q.covariance.ndim == 2:
-            return expected_moments(self.prepare(x), q.mean, q.covariance, weights)
+            return expected_moments(x, q.mean, q.covariance, weights)
         return super().expected_statistics(x, q, weights)
 
     @replaces(*E_STEP, "maximize", "maximize_free")
@@ -123,8 +129,7 @@ class LinearGaussian(Settings, ExponentialFamily):
         pooled = noise if theta[self._noise_name].ndim else noise.sum()
         return {"mean": mean, "loadings": W, self._noise_name: pooled}
 
-    def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Array, Array]:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Array, Array]:
         z = rng.standard_normal((len(x), self.L))
         return rng.normal(theta.mean + z @ theta.loadings.T, np.sqrt(self._noise(theta))), z
 
@@ -133,11 +138,6 @@ class LinearGaussian(Settings, ExponentialFamily):
         for j in np.flatnonzero(~(self._noise(theta) > _VANISHED * explained)):
             return f"the noise variance has vanished beside the variance of column {j}"
         return None
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        d = x.shape[1]
-        noise = np.shape(self._pool(np.ones(d)))
-        return {"mean": (d,), "loadings": (d, self.L), self._noise_name: noise}
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
         (n, d), L = x.shape, self.L
@@ -174,7 +174,7 @@ class LinearGaussian(Settings, ExponentialFamily):
         if method != "varimax":
             raise ValueError(f"method must be 'varimax', not {method!r}")
         theta = Params(theta)
-        theta, _ = self.checked_inputs(theta, np.zeros((1, len(theta.mean))))
+        theta, _ = checked_inputs(self, theta, np.zeros((1, len(theta.mean))))
         sd = self._sd(theta)
         W = varimax(self.relabelling(theta)(theta).loadings / sd)
         W = W[:, np.argsort(-(W**2).sum(axis=0), kind="stable")]
@@ -183,10 +183,9 @@ class LinearGaussian(Settings, ExponentialFamily):
     def _sd(self, theta: Params) -> Array:
         return np.sqrt(self._noise(theta) + (theta.loadings**2).sum(axis=1))[:, None]
 
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        return [columns[j] for j in index[:1]] + list(index[1:])
 
-
+@checks_inputs
+@dataclass(frozen=True, repr=False)
 class ProbabilisticPCA(LinearGaussian):
     """z ~ N(0, I) in L dimensions, and x | z ~ N(mean + loadings @ z, noise_variance · I).
 
@@ -210,7 +209,6 @@ class ProbabilisticPCA(LinearGaussian):
         return variances.mean()
 
     def start(self, x: Data, rng: Rng) -> Params:
-        x = self.prepare(x)
         return self._start_from(x, collapse.principal_axes(x)[0][self.L :].mean())
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
@@ -224,6 +222,8 @@ class ProbabilisticPCA(LinearGaussian):
             )
 
 
+@checks_inputs
+@dataclass(frozen=True, repr=False)
 class FactorAnalysis(LinearGaussian):
     """z ~ N(0, I) in L dimensions, and x | z ~ N(mean + loadings @ z, diag(noise_variances)).
 
@@ -248,8 +248,7 @@ class FactorAnalysis(LinearGaussian):
     _noise_name = "noise_variances"
 
     def start(self, x: Data, rng: Rng) -> Params:
-        x = self.prepare(x)
-        shares = np.random.default_rng(rng).uniform(0.1, 0.9, x.shape[1])
+        shares = rng.uniform(0.1, 0.9, x.shape[1])
         return self._start_from(x, shares * x.var(axis=0))
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
@@ -270,7 +269,9 @@ class FactorAnalysis(LinearGaussian):
                 if 1 < related.sum() <= self.L + 1:
                     collapse.refuse_collinear(x, columns, among=np.flatnonzero(related))
 
-    def remark_on(self, theta: Params) -> str:
+    def remark_on_fit(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> str:
         noise = theta.noise_variances
         shares = noise / (noise + np.square(theta.loadings).sum(axis=1))
         if shares.min() >= 0.005:

@@ -4,12 +4,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from emtheory._engine.errors import MissingMethod
-from emtheory._engine.types import Array, Seed, Shape
+from emtheory._base.errors import MissingMethod
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Seed, Shape
 from emtheory._numerics.logs import log
+from emtheory.derivation.shortcuts import defines, missing
 from emtheory.distributions import Categorical
-from emtheory.models._composed import Composed
-from emtheory.params import Params
+from emtheory.models.composed import Composed
 
 
 class ChainForecast:
@@ -48,12 +49,11 @@ class ChainForecast:
         return self._average(variances + (means - (self.probs @ means)[:, :, None]) ** 2)
 
     def _moments(self) -> tuple[Array, Array]:
-        try:
-            return self._model.family.moments(self._theta)
-        except MissingMethod as error:
-            raise MissingMethod(
-                f"{error}, so this forecast has no mean or variance; use `probs` or `sample`"
-            ) from None
+        family = self._model.family
+        if not defines(family, "moments"):
+            remedy = "this forecast has no mean or variance, so use `probs` or `sample`"
+            raise missing(family, "moments", remedy)
+        return family.moments(self._theta)
 
     def _average(self, values: Array) -> Array:
         p = self.probs[..., None]

@@ -1,25 +1,15 @@
 """The mixture of normal distributions, by its usual name."""
 
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from emtheory._engine.types import Array
 from emtheory.families import Gaussian
 from emtheory.families.covariance_prior import CovariancePrior
 from emtheory.models.mixture import Mixture
 
 
-class OfGaussians:
-    covariance: str
-    prior: CovariancePrior | None
-    floor: float
-
-    @cached_property
-    def family(self) -> Any:  # made on demand, since pickles from version 0.1 have none
-        return Gaussian(covariance=self.covariance, prior=self.prior, floor=self.floor)
-
-
-class GaussianMixture(OfGaussians, Mixture):  # type: ignore[override]
+@dataclass(frozen=True, repr=False)
+class GaussianMixture(Mixture):
     """`Mixture` with the family `Gaussian`, whose keywords it also takes.
 
     θ is ``weights`` (K,), ``means`` (K, d) and ``covariances`` (K, d, d). ``x`` is (n, d), or (n,)
@@ -32,20 +22,13 @@ class GaussianMixture(OfGaussians, Mixture):  # type: ignore[override]
     [0.356 0.644]
     """
 
-    def __init__(
-        self,
-        K: int,
-        *,
-        covariance: str = "full",
-        prior: CovariancePrior | None = None,
-        floor: float = 0.0,
-        missing: bool = False,
-        labelled: bool = False,
-    ) -> None:
-        self.covariance, self.prior, self.floor = covariance, prior, floor
-        family = Gaussian(covariance=covariance, prior=prior, floor=floor)
-        super().__init__(K, family, missing=missing, labelled=labelled)
+    family: Any = field(init=False, compare=False)
+    _: KW_ONLY
+    covariance: str = "full"
+    prior: CovariancePrior | None = None
+    floor: float = 0.0
 
-    def _members(self, s: Any) -> Array:
-        # A subclass may hand `maximize` statistics of its own making, with the family's alone.
-        return s["members"] if self.missing else s["x"].weight
+    def __post_init__(self) -> None:
+        family = Gaussian(covariance=self.covariance, prior=self.prior, floor=self.floor)
+        object.__setattr__(self, "family", family)
+        super().__post_init__()

@@ -1,35 +1,40 @@
 """Hidden Markov models: a mixture whose labels form a Markov chain."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Latent, Rng, Theta
 from emtheory._data.arrays import whole
-from emtheory._engine.types import Array, Data, Latent, Rng, Shape, Theta
-from emtheory._kernels import compiled
-from emtheory._kernels.forward_backward import Chain
-from emtheory.constraints import Constraint, Simplex
-from emtheory.distributions import Distribution, MarkovChain
-from emtheory.distributions.markov import join, log_weights, path_weights, split
-from emtheory.families import Family, Gaussian, Poisson, _rows
-from emtheory.families.covariance_prior import CovariancePrior
-from emtheory.model import E_STEP
-from emtheory.models._composed import Composed
-from emtheory.models._sequences import (
+from emtheory._data.sequences import (
     all_steps,
     as_sequences,
-    in_stretches,
+    join,
     lengths_of,
+    split,
     warn_of_single_steps,
 )
+from emtheory._fast import compiled
+from emtheory._fast.forward_backward import Chain
+from emtheory.constraints import Constraint, Simplex
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import E_STEP
+from emtheory.derivation.shortcuts import defines, only_if, replaces
+from emtheory.distributions import Distribution, MarkovChain
+from emtheory.distributions.markov import log_weights, path_weights
+from emtheory.families import Gaussian, Poisson, blanks
+from emtheory.families.covariance_prior import CovariancePrior
+from emtheory.models.composed import Composed
 from emtheory.models.forecast import ChainForecast
-from emtheory.models.gaussian_mixture import OfGaussians
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics, total
 
 
+@checks_inputs
+@dataclass(frozen=True, repr=False)
 class HMM(Composed):
     """A Markov chain of K states, where state k emits a row from component k of a family.
 
@@ -54,32 +59,35 @@ class HMM(Composed):
     [2.89 4.15]
     """
 
-    def __init__(self, K: int, family: Family, *, missing: bool = False) -> None:
-        super().__init__(K, family, missing)
+    units = "sequences"
+    _noun = "state"
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
         return {"initial": Simplex(), "transition": Simplex(), **self.family.constraints}
 
+    @property
+    def axes(self) -> Axes:
+        of_chain = {"initial": ("component",), "transition": ("component", "component")}
+        return {**of_chain, **self._family_axes()}
+
     def _log_weights(self, theta: Params, x: Data) -> tuple[Array, Array]:
-        evidence = _rows.log_densities(self.family, theta, all_steps(x))
+        evidence = blanks.log_densities(self.family, theta, all_steps(x))
         return log_weights(theta.initial, theta.transition, evidence, lengths_of(x))
 
-    def log_joint(self, theta: Theta, x: Data, z: Latent) -> Array:
-        return path_weights(*self._log_weights(*self.checked_inputs(theta, x)), z)
+    def log_joint(self, theta: Params, x: Data, z: Latent) -> Array:
+        return path_weights(*self._log_weights(theta, x), z)
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         return Chain(*self._log_weights(theta, x), lengths_of(x)).log_normalizers
 
-    def posterior(self, theta: Theta, x: Data) -> MarkovChain:
-        theta, x = self.checked_inputs(theta, x)
-        evidence = _rows.log_densities(self.family, theta, all_steps(x)).T
+    def posterior(self, theta: Params, x: Data) -> MarkovChain:
+        evidence = blanks.log_densities(self.family, theta, all_steps(x)).T
         return MarkovChain(theta.initial, theta.transition, split(evidence, lengths_of(x)))
 
     def statistics(self, x: Data, z: Latent) -> Mapping[str, Any]:
         self._require_plain_statistics()
-        pairs = zip(self.prepare(x), z)
+        pairs = zip(x, z)
         emitted = [self._emitted(None, [steps], np.eye(self.K)[path]) for steps, path in pairs]
         return self._moves(z) | {name: _stack([s[name] for s in emitted]) for name in emitted[0]}
 
@@ -91,7 +99,7 @@ class HMM(Composed):
         }
 
     def _emitted(self, theta: Params | None, x: Data, r: Array) -> Mapping[str, Any]:
-        return self.family.summed_statistics(theta, *_rows.counted(self.family, all_steps(x), r))
+        return self.family.summed_statistics(theta, *blanks.counted(self.family, all_steps(x), r))
 
     def _latent_maximum(self, theta: Theta, s: Any) -> Mapping[str, Array]:
         leaving = s["moves"].sum(axis=1, keepdims=True)
@@ -100,8 +108,7 @@ class HMM(Composed):
         transition = np.where(seen, s["moves"] / np.where(seen, leaving, 1), theta["transition"])
         return {"initial": s["first"] / s["first"].sum(), "transition": transition}
 
-    def latent_prior(self, theta: Theta, x: Data) -> MarkovChain:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> MarkovChain:
         lengths = lengths_of(x)
         no_evidence = split(np.zeros((lengths.sum(), self.K)), lengths)
         return MarkovChain(theta.initial, theta.transition, no_evidence)
@@ -110,14 +117,12 @@ class HMM(Composed):
         new = self._emit(theta, all_steps(x), join(z)[0], rng)
         return split(new.reshape(-1, *x[0].shape[1:]), lengths_of(x))
 
-    def fill(self, theta: Theta, x: Data, rng: Rng) -> Data:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def fill(self, theta: Params, x: Data, rng: Rng) -> Data:
         new = self._filled(theta, all_steps(x), join(self.posterior(theta, x).sample(rng))[0], rng)
         return split(new.reshape(-1, *x[0].shape[1:]), lengths_of(x))
 
-    def forecast(self, theta: Theta, x: Data, steps: int) -> ChainForecast:
+    def forecast(self, theta: Params, x: Data, steps: int) -> ChainForecast:
         """What the next ``steps`` steps of each sequence will be, given all that was seen of it."""
-        theta, x = self.checked_inputs(theta, x)
         now = np.array([p[-1] for p in self.posterior(theta, x).filtered])
         return ChainForecast(self, theta, now, whole("steps", steps), x[0].shape[1:])
 
@@ -129,8 +134,7 @@ class HMM(Composed):
         return Statistics({**total(counts, weights), **self._emitted(theta, x, r.T)})
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MarkovChain):
             return super().expected_log_joint(theta, x, q)
         return q._expected_weight(*self._log_weights(theta, x))
@@ -140,13 +144,12 @@ class HMM(Composed):
         self._require_plain_statistics()
         if not isinstance(q, MarkovChain):
             return super().expected_statistics(x, q, weights)
-        return self._expected(None, self.prepare(x), q._chain, weights)
+        return self._expected(None, x, q._chain, weights)
 
     @replaces("statistics", "expected_statistics")
     def statistics_given(
         self, theta: Params, x: Data, q: Distribution, weights: Array
     ) -> Mapping[str, Any]:
-        x = self.prepare(x)
         if isinstance(q, MarkovChain):
             return self._expected(theta, x, q._chain, weights)
         r, lengths = np.zeros((len(all_steps(x)), self.K)), lengths_of(x)
@@ -155,6 +158,7 @@ class HMM(Composed):
         return {**total(q.expect(self._moves), weights), **self._emitted(theta, x, r)}
 
     @replaces("log_joint", "statistics", "expected_statistics", "statistics_given", "constraints")
+    @only_if(lambda self: defines(self.family, "expected_score"))
     def expected_score(self, theta: Params, s: Any) -> Theta:
         return self._score(theta, s, initial=s["first"], transition=s["moves"])
 
@@ -170,11 +174,6 @@ class HMM(Composed):
         chain = Chain(log_transition, evidence, lengths)
         return float(weights @ chain.log_normalizers), self._expected(theta, x, chain, weights)
 
-    @replaces("maximize", "statistics", "expected_statistics", "constraints")  # type: ignore[prop-decorator]
-    @property
-    def keeps_constraints(self) -> bool:  # type: ignore[override]
-        return self.family.keeps_constraints
-
     # Data, starts and messages.
 
     def prepare(self, x: Data) -> Data:
@@ -184,14 +183,17 @@ class HMM(Composed):
         table = self._table(x)
         return table[:, 0] if self.family.columns == 1 else table
 
+    def _rows(self, x: Data) -> Array:
+        return all_steps(x)
+
     def start(self, x: Data, rng: Rng) -> Params:
-        rng = np.random.default_rng(rng)
-        theta = self._start(all_steps(self.prepare(x)), rng)
+        theta = self._start(all_steps(x), rng)
         weights, stay = theta.pop("weights"), rng.choice([0, 0.5, 0.8])
         transition = stay * np.eye(self.K) + (1 - stay) * weights
         return Params(initial=weights, transition=transition, **theta)
 
     @replaces("start", "constraints")
+    @only_if(lambda self: getattr(self.family, "separable", False))
     def batch_start(self, x: Data, count: int, rng: Rng) -> Params:
         theta = self._starts(all_steps(x), count, rng)
         weights = theta.pop("weights").reshape(count, 1, self.K)
@@ -201,44 +203,34 @@ class HMM(Composed):
         transition = (moves / moves.sum(axis=2, keepdims=True)).reshape(-1, self.K)
         return Params(initial=weights.ravel(), transition=transition, **theta)
 
-    def stretches(self, x: Data) -> Data:
-        return in_stretches(x)
-
-    @replaces(*E_STEP)
-    def spike(self, theta: Params, x: Data, weights: Array) -> str | None:
-        if not self.family.least_rows(d := x[0][0].size):
-            return None
-        _, s = HMM.e_step(self, theta, x, weights)
-        return self._spike(s["first"] + s["moves"].sum(axis=0), d, "state")
+    @replaces(*E_STEP, "e_step")
+    def _occupancy(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> Array:
+        _, s = self.e_step(theta, x, weights)
+        return s["first"] + s["moves"].sum(axis=0)
 
     def count_observations(self, x: Data) -> Array:
         lengths = lengths_of(x)
         if not self.missing:
             return lengths
         return np.add.reduceat(
-            self.family.seen(all_steps(x)).astype(int), lengths.cumsum() - lengths
+            self.family.support.seen(all_steps(x)).astype(int), lengths.cumsum() - lengths
         )
 
-    def parameter_shapes(self, x: Data) -> Mapping[str, Shape]:
-        K = self.K
-        return {"initial": (K,), "transition": (K, K), **self._shapes(x[0][0].size)}
-
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
-        self._refuse(all_steps(x), columns)
+        super().refuse_unfittable(x, columns)
         warn_of_single_steps(x)
 
     def degenerate(self, theta: Theta, x: Data) -> str | None:
         into = np.asarray(theta["transition"]) * (1 - np.eye(self.K))
         for k in np.flatnonzero(theta["initial"] + into.sum(axis=0) < 1e-16):
             return f"state {k} is empty: the chain never enters it"
-        return self._collapsed(Params(theta), all_steps(x[:200]), "state")
-
-    def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
-        order = self._order(theta)
-        return lambda t: t.replace(transition=t.transition[:, order])._take(order)
+        return self._collapsed(Params(theta), all_steps(x[:200]))
 
 
-class GaussianHMM(OfGaussians, HMM):  # type: ignore[override]
+@dataclass(frozen=True, repr=False)
+class GaussianHMM(HMM):
     """`HMM` with the family `Gaussian`, whose keywords it also takes.
 
     θ is ``initial`` (K,), ``transition`` (K, K), ``means`` (K, d) and ``covariances`` (K, d, d).
@@ -250,20 +242,19 @@ class GaussianHMM(OfGaussians, HMM):  # type: ignore[override]
     [ 851. 1097.]
     """
 
-    def __init__(
-        self,
-        K: int,
-        *,
-        covariance: str = "full",
-        prior: CovariancePrior | None = None,
-        floor: float = 0.0,
-        missing: bool = False,
-    ) -> None:
-        self.covariance, self.prior, self.floor = covariance, prior, floor
-        family = Gaussian(covariance=covariance, prior=prior, floor=floor)
-        super().__init__(K, family, missing=missing)
+    family: Any = field(init=False, compare=False)
+    _: KW_ONLY
+    covariance: str = "full"
+    prior: CovariancePrior | None = None
+    floor: float = 0.0
+
+    def __post_init__(self) -> None:
+        family = Gaussian(covariance=self.covariance, prior=self.prior, floor=self.floor)
+        object.__setattr__(self, "family", family)
+        super().__post_init__()
 
 
+@dataclass(frozen=True, repr=False)
 class PoissonHMM(HMM):
     """`HMM` with the family `Poisson`.
 
@@ -277,10 +268,7 @@ class PoissonHMM(HMM):
     [15.4 26. ]
     """
 
-    family = Poisson()
-
-    def __init__(self, K: int, *, missing: bool = False) -> None:
-        super().__init__(K, self.family, missing=missing)
+    family: Any = field(default_factory=Poisson, init=False, compare=False)
 
 
 def _stack(values: list[Any]) -> Any:
@@ -289,4 +277,4 @@ def _stack(values: list[Any]) -> Any:
     weight, mean, covariance = map(
         np.array, zip(*((m.weight, m.mean, m.covariance) for m in values))
     )
-    return Moments._of(weight, mean, covariance)
+    return Moments.from_parts(weight, mean, covariance)

@@ -1,14 +1,15 @@
 """The linear mixed model: a regression in which each group has a line of its own."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.groups import Groups
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory._numerics.effects import (
     Conditioned,
     Regressions,
@@ -17,13 +18,15 @@ from emtheory._numerics.effects import (
     independence,
 )
 from emtheory._numerics.estimable import refuse_inestimable
+from emtheory._numerics.logs import LOG_2PI
 from emtheory._numerics.regression import line_slopes, regress, regress_holding
 from emtheory.constraints import Positive, PositiveDefinite, Real
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import as_given, checked_inputs, checks_inputs
+from emtheory.derivation.model import E_STEP, ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import Distribution, MultivariateNormal
-from emtheory.distributions.normal import LOG_2PI, log_density
-from emtheory.model import E_STEP, ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
+from emtheory.distributions.normal import log_density
 from emtheory.statistics import Moments, Statistics, total
 
 
@@ -35,7 +38,9 @@ class RandomEffects(MultivariateNormal):
         self.mean, self.covariance, self._root, self.groups = mean, root @ root.mT, root, groups
 
 
-class LinearMixed(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class LinearMixed(ExponentialFamily):
     """z ~ N(0, covariance) for each group, and y | z ~ N(X coefficients + Z z, noise_variance · I).
 
     X is a column of ones and then the ``fixed`` columns, and Z likewise with the ``random`` ones.
@@ -72,25 +77,33 @@ class LinearMixed(Settings, ExponentialFamily):
     1.0 [2.8 9.1]
     """
 
+    response: Hashable
+    _: KW_ONLY
+    group: Hashable
+    fixed: Any = ()
+    random: Any = ()
+
     constraints = {
         "coefficients": Real(),
         "covariance": PositiveDefinite(),
         "noise_variance": Positive(allow_zero=False),
     }
-    groups_rows = True
+    units = "groups"
 
-    def __init__(
-        self,
-        response: Hashable,
-        *,
-        group: Hashable,
-        fixed: Iterable[Hashable] = (),
-        random: Iterable[Hashable] = (),
-    ) -> None:
-        self.response, self.group = _name("response", response), _name("group", group)
-        self.fixed, self.random = _names("fixed", fixed), _names("random", random)
+    def __post_init__(self) -> None:
+        for role in "response", "group":
+            object.__setattr__(self, role, _name(role, getattr(self, role)))
+        for role in "fixed", "random":
+            object.__setattr__(self, role, _names(role, getattr(self, role)))
         if self.response in (self.group, *self.fixed, *self.random):
-            raise ValueError(f"column {response!r} is the response, so it can have no other role")
+            raise ValueError(
+                f"column {self.response!r} is the response, so it can have no other role"
+            )
+
+    @property
+    def axes(self) -> Axes:
+        fixed, random = tuple(_terms(self.fixed)), tuple(_terms(self.random))
+        return {"coefficients": (fixed,), "covariance": (random, random), "noise_variance": ()}
 
     def prepare(self, x: Data) -> Groups:
         wanted = tuple(dict.fromkeys([self.response, *self.fixed, *self.random]))
@@ -116,7 +129,7 @@ class LinearMixed(Settings, ExponentialFamily):
         If a slope within groups differs from that between them, ℓ can have a top for each. Small
         effects lead to the one, and large effects to the other.
         """
-        data, rng = self._data(x), np.random.default_rng(rng)
+        data = self._data(x)
         Z, whole = data.Z, np.var(data.y - data.y[0]) or 1.0
         # The noise is what lines of their own would leave of the groups.
         noise = max(np.mean(data.within**2), 1e-12 * whole)
@@ -130,47 +143,42 @@ class LinearMixed(Settings, ExponentialFamily):
         )
         return Params(coefficients=best, covariance=definite(root @ root.T), noise_variance=noise)
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         data, s = self._data(x), theta.noise_variance
         noise = data.residuals(theta.coefficients) - data.shifts(z)
         log_prior = log_density(z, np.zeros(z.shape[1]), theta.covariance)
         return log_prior - x.sum(LOG_2PI + np.log(s) + noise**2 / s) / 2
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MultivariateNormal):
             return super().expected_log_joint(theta, x, q)
         white = np.linalg.inv(np.linalg.cholesky(theta.covariance)) @ q._root
         in_noise = self._data(x).uncertainty(q._root) / theta.noise_variance
         return self.log_joint(theta, x, q.mean) - ((white**2).sum(axis=(-2, -1)) + in_noise) / 2
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         """log N(y; X coefficients, Z covariance Zᵀ + noise_variance · I), for each group."""
-        theta, x = self.checked_inputs(theta, x)
         return self._given(theta, x).log_likelihood(theta.coefficients)
 
-    def posterior(self, theta: Theta, x: Data) -> RandomEffects:
-        theta, x = self.checked_inputs(theta, x)
+    def posterior(self, theta: Params, x: Data) -> RandomEffects:
         given = self._given(theta, x)
         u, _ = given.split(given.data.residuals(theta.coefficients)[:, None])
         return RandomEffects(u[..., 0] @ given.root.T, given.root @ given.spread, x.labels)
 
-    def latent_prior(self, theta: Theta, x: Data) -> MultivariateNormal:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> MultivariateNormal:
         return MultivariateNormal(np.zeros((len(x), 1 + len(self.random))), theta.covariance)
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
         """z zᵀ, and the moments of the rows of (covariates, y − Z z)."""
-        x, second = self.prepare(x), z[:, :, None] * z[:, None]
+        second = z[:, :, None] * z[:, None]
         return {"groups": np.ones(len(x)), "zz": second, "rows": self._moments(x, z, 0.0)}
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         if not isinstance(q, MultivariateNormal):
             return super().expected_statistics(x, q, weights)
-        x, second = self.prepare(x), q.mean[:, :, None] * q.mean[:, None] + q.covariance
+        second = q.mean[:, :, None] * q.mean[:, None] + q.covariance
         rows = self._moments(x, q.mean, self._data(x).uncertainty(q._root))
         return total({"groups": np.ones(len(x)), "zz": second, "rows": rows}, weights)
 
@@ -225,9 +233,11 @@ class LinearMixed(Settings, ExponentialFamily):
         in_D = inverse @ (s["zz"] - s["groups"] * D) @ inverse / 2
         return _params(in_intercept, in_slopes, in_noise, in_D)
 
+    @as_given
     def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Data, Array]:
         """A copy of x with a new response, and each group's new effects."""
-        (theta, groups), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+        theta, groups = checked_inputs(self, theta, x)
+        rng = np.random.default_rng(rng)
         data, z = self._data(groups), self.latent_prior(theta, groups).sample(rng)
         mean = data.X.matrix @ theta.coefficients + data.shifts(z)
         y = rng.normal(mean, np.sqrt(theta.noise_variance))
@@ -239,19 +249,11 @@ class LinearMixed(Settings, ExponentialFamily):
             return None
         return f"the noise variance has vanished beside the variance of column {self.response!r}"
 
-    def parameter_shapes(self, x: Data) -> Mapping[str, Shape]:
-        p, q = 1 + len(self.fixed), 1 + len(self.random)
-        return {"coefficients": (p,), "covariance": (q, q), "noise_variance": ()}
-
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
         refuse_inestimable(self._data(x), self.response)
 
     def count_observations(self, x: Data) -> Array:
         return self.prepare(x).sizes
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        terms = _terms(self.fixed if name == "coefficients" else self.random)
-        return [terms[j] for j in index]
 
     def remark_on_fit(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]

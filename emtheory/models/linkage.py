@@ -1,26 +1,29 @@
 """The genetic-linkage example of Dempster, Laird and Rubin (1977)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data import arrays
 from emtheory._data.arrays import as_matrix, require
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory.constraints import UnitInterval
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import E_STEP, ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import Categorical, Distribution
-from emtheory.model import E_STEP, ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Statistics, total
 
 MOST_ANIMALS = 100_000
 
 
-class Linkage(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class Linkage(ExponentialFamily):
     """Four counts with probabilities (1/2 + θ/4, (1 − θ)/4, (1 − θ)/4, θ/4).
 
     θ is the scalar ``linkage``. A unit is one whole table, so ``x`` is (n, 4), or (4,) for a
@@ -35,7 +38,7 @@ class Linkage(Settings, ExponentialFamily):
     """
 
     constraints = {"linkage": UnitInterval()}
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
+    axes = {"linkage": ()}
 
     def prepare(self, x: Data) -> Array:
         counts = require(x, as_matrix(x), arrays.counts)
@@ -52,26 +55,21 @@ class Linkage(Settings, ExponentialFamily):
     def start(self, x: Data, rng: Rng) -> Params:
         return Params(linkage=0.5)
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         split = np.column_stack([x[:, 0] - z, np.broadcast_to(z, len(x)), x[:, 1:]])
         return _log_multinomial(split, _five_cells(theta.linkage))
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         t = theta.linkage
         return _log_multinomial(x, np.array([2 + t, 1 - t, 1 - t, t]) / 4)
 
-    def posterior(self, theta: Theta, x: Data) -> Categorical:
-        theta, x = self.checked_inputs(theta, x)
+    def posterior(self, theta: Params, x: Data) -> Categorical:
         return _binomial(x[:, 0], theta.linkage / (2 + theta.linkage), x)
 
-    def latent_prior(self, theta: Theta, x: Data) -> Categorical:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> Categorical:
         return _binomial(x.sum(axis=1), theta.linkage / 4, x)
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Array]:
-        x = self.prepare(x)
         return {"for": z + x[:, 3], "against": x[:, 1] + x[:, 2]}
 
     @replaces("statistics")
@@ -86,8 +84,7 @@ class Linkage(Settings, ExponentialFamily):
         return ell, total(self.statistics(x, mean), weights)
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, Categorical):
             return super().expected_log_joint(theta, x, q)
         tables, z = np.nonzero(q.probs)  # of a large table, few values of z have any weight
@@ -101,14 +98,10 @@ class Linkage(Settings, ExponentialFamily):
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         return self.maximize(theta, s)
 
-    def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Array, Array]:
-        theta, x = self.checked_inputs(theta, x)
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Array, Array]:
         animals = x.sum(axis=1).astype(int)
-        split = np.random.default_rng(rng).multinomial(animals, _five_cells(theta.linkage))
+        split = rng.multinomial(animals, _five_cells(theta.linkage))
         return np.column_stack([split[:, :2].sum(axis=1), split[:, 2:]]).astype(float), split[:, 1]
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        return {"linkage": ()}
 
 
 def _five_cells(t: float) -> Array:

@@ -2,26 +2,29 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from emtheory._base.errors import InformationWarning
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import as_matrix, column
-from emtheory._engine.errors import InformationWarning
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory._numerics import collapse, normals
+from emtheory._numerics.normals import patterns
 from emtheory.constraints import PositiveDefinite, Real
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import ConditionalNormal, Distribution
-from emtheory.distributions.gaps import patterns
 from emtheory.distributions.normal import log_density
-from emtheory.model import ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics, total
 
 
-class MissingNormal(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class MissingNormal(ExponentialFamily):
     """Rows are N(mean, covariance), and some of their entries are missing at random.
 
     θ is ``mean`` (d,) and ``covariance`` (d, d). ``x`` is (n, d), with NaN, ``None``, ``pd.NA`` or
@@ -36,24 +39,21 @@ class MissingNormal(Settings, ExponentialFamily):
     """
 
     constraints = {"mean": Real(), "covariance": PositiveDefinite()}
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
+    axes = {"mean": ("column",), "covariance": ("column", "column")}
 
     def prepare(self, x: Data) -> Array:
         return as_matrix(x, missing=True)
 
     def start(self, x: Data, rng: Rng) -> Params:
-        x = self.prepare(x)
         seen, sd, d = ~np.isnan(x), np.nanstd(x, axis=0), x.shape[1]
         # With symmetric data, no correlation at all can be a saddle, which EM would never leave.
         correlation = np.where(np.eye(d), 1, (seen.T @ seen) * min(0.01, 0.5 / d))
         return Params(mean=np.nanmean(x, axis=0), covariance=correlation * np.outer(sd, sd))
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         return log_density(np.where(np.isnan(x), z, x), theta.mean, theta.covariance)
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         result = np.zeros(len(x))
         for rows, gaps in patterns(x):
             if (seen := ~gaps).any():
@@ -61,19 +61,16 @@ class MissingNormal(Settings, ExponentialFamily):
                 result[rows] = log_density(x[np.ix_(rows, seen)], theta.mean[seen], covariance)
         return result
 
-    def posterior(self, theta: Theta, x: Data) -> ConditionalNormal:
-        theta, x = self.checked_inputs(theta, x)
+    def posterior(self, theta: Params, x: Data) -> ConditionalNormal:
         return ConditionalNormal(theta.mean, theta.covariance, x)
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, ConditionalNormal):
             return super().expected_log_joint(theta, x, q)
         return self.log_joint(theta, x, q.mean) - q._spread(theta.covariance) / 2
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
-        x = self.prepare(x)
         return {"x": Moments(np.where(np.isnan(x), z, x))}
 
     @replaces("statistics")
@@ -87,7 +84,7 @@ class MissingNormal(Settings, ExponentialFamily):
 
     @replaces("maximize")
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
-        m = Moments._of(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
+        m = Moments.from_parts(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
         (mean,), (covariance,) = normals.maximum_holding(
             m,
             theta.covariance[None],
@@ -99,25 +96,21 @@ class MissingNormal(Settings, ExponentialFamily):
 
     @replaces("log_joint", "statistics", "expected_statistics")
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
-        m = Moments._of(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
+        m = Moments.from_parts(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
         mean, covariance = normals.slopes(m, m.weight, theta.mean[None], theta.covariance[None])
         return {"mean": mean[0], "covariance": covariance[0]}
 
-    def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Array, Array]:
-        theta, x = self.checked_inputs(theta, x)
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Array, Array]:
         z = self.posterior(theta, np.full(x.shape, np.nan)).sample(rng)
         return np.where(np.isnan(x), np.nan, z), z
+
+    def fill(self, theta: Params, x: Data, rng: Rng) -> Array:
+        return np.where(np.isnan(x), self.posterior(theta, x).sample(rng), x)
 
     def degenerate(self, theta: Theta, x: Data) -> str | None:
         one = (np.asarray(theta[name])[None] for name in ("mean", "covariance"))
         found = collapse.among(next(one), next(one), np.asarray(x))
         return f"the distribution {found[0]}" if found else None
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        return {"mean": x.shape[1:], "covariance": x.shape[1:] * 2}
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        return [columns[j] for j in index]
 
     def count_observations(self, x: Array) -> Array:
         return np.where(np.isnan(x).all(axis=1), 0, 1)
@@ -145,5 +138,5 @@ class MissingNormal(Settings, ExponentialFamily):
                 "row, so their covariance is not identified: it, and the imputations, depend on "
                 "the start.",
                 InformationWarning,
-                stacklevel=4,
+                stacklevel=6,
             )

@@ -1,24 +1,31 @@
 """A finite mixture: z picks a component, and the component draws x."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import require
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
+from emtheory._numerics.coordinates import Coordinates
+from emtheory._numerics.held import hold
 from emtheory._numerics.logs import log
 from emtheory.constraints import Constraint, Simplex
+from emtheory.derivation.axes import Axes, within
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import E_STEP
+from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.distributions import Categorical, Distribution
-from emtheory.families import Family, _rows
-from emtheory.model import E_STEP
-from emtheory.models._composed import Composed, flag
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
+from emtheory.families import blanks
+from emtheory.models.composed import Composed, flag
 from emtheory.statistics import Statistics
 
 
+@checks_inputs
+@dataclass(frozen=True, repr=False)
 class Mixture(Composed):
     """z ~ Categorical(weights), and x | z = k comes from component k of a family.
 
@@ -43,56 +50,59 @@ class Mixture(Composed):
     153 rows
     """
 
-    labelled = False
+    _: KW_ONLY
+    labelled: bool = False
 
-    def __init__(self, K: int, family: Family, *, missing: bool = False, labelled: bool = False):
-        super().__init__(K, family, missing)
-        self.labelled = flag("labelled", labelled)
+    _noun = "component"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "labelled", flag("labelled", self.labelled))
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
         return {"weights": Simplex(), **self.family.constraints}
 
+    @property
+    def axes(self) -> Axes:
+        stop = -1 if self.labelled else None
+        of_family = {name: within(axes, 0, stop) for name, axes in self._family_axes().items()}
+        return {"weights": ("component",), **of_family}
+
     def _log_joints(self, theta: Params, x: Array) -> Array:
         """log p(xᵢ, z = k), shape (K, n)."""
-        values = _rows.log_densities(self.family, theta, self._rows(x))
-        values += log(theta.weights)[:, None]
+        values = blanks.log_densities(self.family, theta, self._rows(x))
+        values = values + log(theta.weights)[:, None]
         if self.labelled:
             values[abs(np.arange(len(values))[:, None] % self.K - x[:, -1]) > 0] = -np.inf
         return values
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        values = self._log_joints(*self.checked_inputs(theta, x))
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
+        values = self._log_joints(theta, x)
         return values[z, np.arange(values.shape[1])]
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        return logsumexp(self._log_joints(*self.checked_inputs(theta, x)), axis=0)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
+        return logsumexp(self._log_joints(theta, x), axis=0)
 
-    def posterior(self, theta: Theta, x: Data) -> Categorical:
-        return Categorical(self._log_joints(*self.checked_inputs(theta, x)).T)
+    def posterior(self, theta: Params, x: Data) -> Categorical:
+        return Categorical(self._log_joints(theta, x).T)
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
         self._require_plain_statistics()
-        r, rows = np.eye(self.K)[z], self._rows(self.prepare(x))
-        return {"members": r, **self.family.statistics(None, *_rows.counted(self.family, rows, r))}
+        r, rows = np.eye(self.K)[z], self._rows(x)
+        return {"members": r, **self.family.statistics(None, *blanks.counted(self.family, rows, r))}
 
     def _latent_maximum(self, theta: Theta, s: Any) -> Mapping[str, Array]:
-        members = self._members(s)
-        return {"weights": members / members.sum()}
+        return {"weights": s["members"] / s["members"].sum()}
 
-    def _members(self, s: Any) -> Array:
-        return s["members"]
-
-    def latent_prior(self, theta: Theta, x: Data) -> Categorical:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> Categorical:
         return Categorical(np.tile(log(theta.weights), (len(x), 1)))
 
     def _draw(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         new = self._emit(theta, self._rows(x), z, rng)
         return np.column_stack([new, z + 0 * x[:, -1]]) if self.labelled else new.reshape(x.shape)
 
-    def fill(self, theta: Theta, x: Data, rng: Rng) -> Array:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def fill(self, theta: Params, x: Data, rng: Rng) -> Array:
         z = self.posterior(theta, x).sample(rng)
         new = self._filled(theta, self._rows(x), z, rng)
         return np.column_stack([new, z]) if self.labelled else new.reshape(x.shape)
@@ -106,34 +116,35 @@ class Mixture(Composed):
         return r
 
     def _summed(self, theta: Params | None, x: Array, r: Array) -> Statistics:
-        s = self.family.summed_statistics(theta, *_rows.counted(self.family, self._rows(x), r))
+        s = self.family.summed_statistics(theta, *blanks.counted(self.family, self._rows(x), r))
         return Statistics({"members": r.sum(axis=0), **s})
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        r, values = self._responsibilities(q), self._log_joints(*self.checked_inputs(theta, x)).T
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
+        r, values = self._responsibilities(q), self._log_joints(theta, x).T
         return (r * np.where(r > 0, values, 0)).sum(axis=1)
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         self._require_plain_statistics()
-        return self._summed(None, self.prepare(x), self._responsibilities(q) * weights[:, None])
+        return self._summed(None, x, self._responsibilities(q) * weights[:, None])
 
     @replaces("statistics", "expected_statistics")
     def statistics_given(
         self, theta: Params, x: Data, q: Distribution, weights: Array
     ) -> Mapping[str, Any]:
-        return self._summed(theta, self.prepare(x), self._responsibilities(q) * weights[:, None])
+        return self._summed(theta, x, self._responsibilities(q) * weights[:, None])
 
     @replaces("log_joint", "statistics", "expected_statistics", "statistics_given", "constraints")
+    @only_if(lambda self: defines(self.family, "expected_score"))
     def expected_score(self, theta: Params, s: Any) -> Theta:
-        return self._score(theta, s, weights=self._members(s))
+        return self._score(theta, s, weights=s["members"])
 
     @replaces(*E_STEP)
     def e_step(self, theta: Params, x: Data, weights: Array) -> tuple[float, Mapping[str, Any]]:
         plain = not (self.missing or self.labelled)
-        if plain and (found := self.family.mixture_e_step(theta, self._rows(x), weights)):
-            return found
+        if plain and defines(self.family, "mixture_e_step"):
+            return self.family.mixture_e_step(theta, self._rows(x), weights)
         ell, sums, size = 0.0, None, max(256, 40_000 // max(self.K, x[0].size))
         for start in range(0, len(x), size):
             block, w = x[start : start + size], weights[start : start + size]
@@ -146,11 +157,6 @@ class Mixture(Composed):
             s = self._summed(theta, block, (r * (w / totals)).T)
             sums = s if sums is None else sums + s
         return ell, sums or {}
-
-    @replaces("maximize", "statistics", "expected_statistics", "constraints")  # type: ignore[prop-decorator]
-    @property
-    def keeps_constraints(self) -> bool:  # type: ignore[override]
-        return self.family.keeps_constraints
 
     # Data, starts and messages.
 
@@ -168,14 +174,15 @@ class Mixture(Composed):
         return table[:, 0] if self.family.columns == table.shape[1] == 1 else table
 
     def start(self, x: Data, rng: Rng) -> Params:
-        x, rng = self.prepare(x), np.random.default_rng(rng)
         return Params(self._start(self._rows(x), rng, x[:, -1] if self.labelled else None))
 
     @replaces("start", "constraints")
+    @only_if(lambda self: getattr(self.family, "separable", False))
     def batch_start(self, x: Data, count: int, rng: Rng) -> Params:
         return Params(self._starts(self._rows(x), count, rng, x[:, -1] if self.labelled else None))
 
     @replaces(*E_STEP, "e_step", "maximize", "m_step", "log_prior", "degenerate", "constraints")
+    @only_if(lambda self: getattr(self.family, "separable", False))
     def batch_step(self, thetas: Params, x: Data, weights: Array) -> tuple[Array, Params]:
         """A batch is one long mixture, whose responsibilities are normalised K at a time."""
         r = self._log_joints(thetas, x).reshape(-1, self.K, len(x))
@@ -192,29 +199,38 @@ class Mixture(Composed):
     def count_observations(self, x: Data) -> Array:
         if not self.missing:
             return super().count_observations(x)
-        seen = self.family.seen(self._rows(x))
+        seen = self.family.support.seen(self._rows(x))
         return (seen | ~np.isnan(x[:, -1]) if self.labelled else seen).astype(float)
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        return {"weights": (self.K,), **self._shapes(self._rows(x).shape[1])}
-
-    def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
-        self._refuse(self._rows(x), columns)
 
     def degenerate(self, theta: Theta, x: Data) -> str | None:
         if min(theta["weights"]) < 1e-16:
             return f"component {np.argmin(theta['weights'])} is empty: it is responsible for no row"
         rows = self._rows(x if isinstance(x, np.ndarray) else self.prepare(x))
-        return self._collapsed(
-            theta if isinstance(theta, Params) else Params(theta), rows, "component"
-        )
+        return self._collapsed(theta if isinstance(theta, Params) else Params(theta), rows)
 
-    def spike(self, theta: Params, x: Data, weights: Array) -> str | None:
-        return self._spike(weights.sum() * theta.weights, self._rows(x).shape[1], "component")
+    def remark_on_fit(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> list[str]:
+        remarks = super().remark_on_fit(theta, x, weights, held)
+        most = self.family.support.possible_rows(self._rows(x).shape[1]) - 1
+        if self.labelled or most == np.inf:
+            return remarks
+        rules = {name: hold(c, held[name], name) for name, c in self.constraints.items()}
+        free = Coordinates(rules, theta).size
+        if free > most:
+            remarks.append(
+                f"The model is not identified: it has {free} free parameters, and such data can "
+                f"determine only {most:.0f}, so other values of θ fit just as well."
+            )
+        return remarks
 
-    def most_parameters(self, x: Data) -> float:
-        return np.inf if self.labelled else self.family.possible_rows(self._rows(x).shape[1]) - 1
+    def _occupancy(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> Array:
+        if not np.isnan(held["weights"]).all():
+            return super()._occupancy(theta, x, weights, held)
+        # At a maximum the weights are the shares of the rows, so no pass over x is needed.
+        return weights.sum() * theta.weights
 
     def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
-        order = np.arange(self.K) if self.labelled else self._order(theta)
-        return lambda t: t._take(order)
+        return Params if self.labelled else super().relabelling(theta)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from emtheory._engine.types import Array, Rng, Seed
-from emtheory.distributions.normal_chain import firsts
-from emtheory.params import Params
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Rng, Seed
+from emtheory._data.sequences import firsts
 
 
 class NormalForecast:

@@ -1,31 +1,35 @@
 """Binary sparse coding: a marginal with 2^H terms and no shortcut."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit, logit, logsumexp
 
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import as_matrix, whole
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Rng, Shape, Theta
 from emtheory._numerics import collapse
 from emtheory._numerics.logs import log
 from emtheory._numerics.regression import expected_moments, regress_holding, residual_variances
 from emtheory.constraints import Positive, Real, UnitInterval
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions import Bernoulli, Distribution, Draws, Ising
 from emtheory.distributions.bits import BLOCK, Bits, refuse_enumeration, states
-from emtheory.model import ExponentialFamily
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
 
 _SKEW_ROUNDS = 20
 _RANK_TOL = 1e-10
 
 
-class BinarySparseCoding(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class BinarySparseCoding(ExponentialFamily):
     """H independent bits zₕ ~ Bernoulli(probs[h]), and x | z ~ N(dictionary @ z, noise_variance·I).
 
     θ is ``probs`` (H,), ``dictionary`` (d, H) and the scalar ``noise_variance``. ``x`` is (n, d)
@@ -41,22 +45,26 @@ class BinarySparseCoding(Settings, ExponentialFamily):
     [0.5] [[3.]]
     """
 
+    H: int
+
     constraints = {
         "probs": UnitInterval(),
         "dictionary": Real(),
         "noise_variance": Positive(allow_zero=False),
     }
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
 
-    def __init__(self, H: int) -> None:
-        self.H = whole("H", H)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "H", whole("H", self.H))
+
+    @property
+    def axes(self) -> Axes:
+        return {"probs": (self.H,), "dictionary": ("column", self.H), "noise_variance": ()}
 
     def prepare(self, x: Data) -> Array:
         return as_matrix(x)
 
     def start(self, x: Data, rng: Rng) -> Params:
         """A guess from moments: a bit that is seldom on skews the data along its pattern."""
-        x, rng = self.prepare(x), np.random.default_rng(rng)
         centred, n = x - x.mean(axis=0), len(x)
         # LAPACK chooses the signs of singular vectors, and rounding chooses those past the rank.
         # So the latter are dropped, and the noise is drawn by row and projected: signs cancel.
@@ -76,14 +84,12 @@ class BinarySparseCoding(Settings, ExponentialFamily):
         patterns += np.sqrt(variance) * rng.standard_normal(patterns.shape) / 4
         return Params(probs=probs, dictionary=patterns, noise_variance=variance)
 
-    def log_joint(self, theta: Theta, x: Data, z: Array) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
         distance = ((x - z @ theta.dictionary.T) ** 2).sum(axis=1)
         return _log_prior(theta, z) + _log_noise(theta, distance)
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         refuse_enumeration(self.H)
-        theta, x = self.checked_inputs(theta, x)
         result = np.full(len(x), -np.inf)
         size = max(1, BLOCK // max(*x.shape, self.H))
         for start in range(0, 2**self.H, size):
@@ -93,27 +99,26 @@ class BinarySparseCoding(Settings, ExponentialFamily):
             result = np.logaddexp(result, block)
         return result
 
-    def posterior(self, theta: Theta, x: Data) -> Ising:
+    def posterior(self, theta: Params, x: Data) -> Ising:
         refuse_enumeration(self.H)
         return Ising(*self._fields_and_couplings(theta, x))
 
-    def _fields_and_couplings(self, theta: Theta, x: Data) -> tuple[Array, Array]:
+    def _fields_and_couplings(self, theta: Params, x: Data) -> tuple[Array, Array]:
         """The log joint as a quadratic in z; zₕ² = zₕ moves the diagonal into the fields."""
-        theta, x = self.checked_inputs(theta, x)
         W, s = theta.dictionary, theta.noise_variance
         gram = W.T @ W / s
         fields = logit(theta.probs) + x @ W / s - gram.diagonal() / 2
         return fields, np.diag(gram.diagonal()) - gram
 
-    def draw(self, theta: Theta, x: Data, z: Array, rng: Rng) -> Array:
+    def draw(self, theta: Params, x: Data, z: Array, rng: Rng) -> Array:
         """One Gibbs sweep: each bit in turn is drawn given all the others."""
         fields, couplings = self._fields_and_couplings(theta, x)
-        z, u = np.array(z, dtype=float), np.random.default_rng(rng).random(fields.shape)
+        z, u = np.array(z, dtype=float), rng.random(fields.shape)
         for h in range(self.H):
             z[:, h] = u[:, h] < expit(fields[:, h] + z @ couplings[h])
         return z
 
-    def variational_step(self, theta: Theta, x: Data, q: Distribution | None) -> Bernoulli:
+    def variational_step(self, theta: Params, x: Data, q: Distribution | None) -> Bernoulli:
         """One mean-field sweep: Gibbs, with means in place of draws. It starts from the prior."""
         fields, couplings = self._fields_and_couplings(theta, x)
         q = q or self.latent_prior(theta, x)
@@ -125,21 +130,19 @@ class BinarySparseCoding(Settings, ExponentialFamily):
             on[:, h] = expit(logits[:, h])
         return Bernoulli(logits)
 
-    def latent_prior(self, theta: Theta, x: Data) -> Bernoulli:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> Bernoulli:
         return Bernoulli(np.tile(logit(theta.probs), (len(x), 1)))
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, Bits):
-            return super().expected_log_joint(*self.checked_inputs(theta, x), q)
-        theta, x = self.checked_inputs(theta, x)
+            return super().expected_log_joint(theta, x, q)
         W, on = theta.dictionary, q.probs
         distance = ((x - on @ W.T) ** 2).sum(axis=1) + q._trace_with(W.T @ W)
         return _log_noise(theta, distance) - q.cross_entropy(self.latent_prior(theta, x))
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
-        return {"zx": Moments(np.hstack([z, self.prepare(x)]))}
+        return {"zx": Moments(np.hstack([z, x]))}
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
@@ -147,10 +150,10 @@ class BinarySparseCoding(Settings, ExponentialFamily):
             on = sum(q.draws) / len(q.draws)
             scatter = sum((z - on).T * weights @ (z - on) for z in q.draws)
             covariance = scatter / len(q.draws) / weights.sum()
-            return expected_moments(self.prepare(x), np.asarray(on), covariance, weights)
+            return expected_moments(x, np.asarray(on), covariance, weights)
         if not isinstance(q, Bits):
             return super().expected_statistics(x, q, weights)
-        return expected_moments(self.prepare(x), q.probs, q._mean_covariance(weights), weights)
+        return expected_moments(x, q.probs, q._mean_covariance(weights), weights)
 
     def maximize(self, theta: Theta, s: Statistics) -> Params:
         H, m, W = self.H, s["zx"], np.asarray(theta["dictionary"])
@@ -172,8 +175,7 @@ class BinarySparseCoding(Settings, ExponentialFamily):
         )
         return self.maximize(theta, s).replace(dictionary=W, noise_variance=variances.mean())
 
-    def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Array, Array]:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Array, Array]:
         z = self.latent_prior(theta, x).sample(rng)
         return rng.normal(z @ theta.dictionary.T, np.sqrt(theta.noise_variance)), z
 
@@ -184,12 +186,6 @@ class BinarySparseCoding(Settings, ExponentialFamily):
             "the noise variance has vanished beside the dictionary: either the bits reproduce "
             "every row exactly, or x lies far from 0, which this model has no intercept to absorb"
         )
-
-    def parameter_shapes(self, x: Array) -> Mapping[str, Shape]:
-        return {"probs": (self.H,), "dictionary": (x.shape[1], self.H), "noise_variance": ()}
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        return (columns[index[0]], index[1]) if name == "dictionary" else index
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
         collapse.refuse_constant(x, columns, every=True)

@@ -1,34 +1,38 @@
 """Linear-Gaussian state-space models: factor analysis whose factors form a Markov chain."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from emtheory._base.errors import Degenerate, MissingMethod
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Latent, Rng, Theta
 from emtheory._data.arrays import as_matrix, column, require, whole
-from emtheory._engine.errors import Degenerate, MissingMethod
-from emtheory._engine.settings import Settings
-from emtheory._engine.types import Array, Data, Latent, Rng, Shape, Theta
-from emtheory._numerics import collapse
-from emtheory._numerics.multivariate_regression import maximum, slopes_of_Q
-from emtheory.constraints import Constraint, PositiveDefinite, Real
-from emtheory.distributions import Distribution, NormalChain
-from emtheory.distributions.markov import join, split
-from emtheory.distributions.normal import log_density
-from emtheory.distributions.normal_chain import firsts, is_diagonal, patterns, whiten, whitener
-from emtheory.model import E_STEP, ExponentialFamily
-from emtheory.models._sequences import (
+from emtheory._data.sequences import (
     all_steps,
     as_sequences,
-    in_stretches,
+    firsts,
+    join,
     lengths_of,
+    split,
     warn_of_single_steps,
 )
+from emtheory._numerics import collapse
+from emtheory._numerics.multivariate_regression import maximum, slopes_of_Q
+from emtheory._numerics.normals import is_diagonal, whitener
+from emtheory.constraints import Constraint, PositiveDefinite, Real
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import E_STEP, ExponentialFamily
+from emtheory.derivation.shortcuts import replaces
+from emtheory.distributions import Distribution, NormalChain
+from emtheory.distributions.normal import log_density
+from emtheory.distributions.normal_chain import patterns, whiten
 from emtheory.models.normal_forecast import NormalForecast, normal_noise, walk
-from emtheory.params import Params
-from emtheory.shortcuts import replaces
 from emtheory.statistics import Moments, Statistics
 
 # Q is three regressions. Each has a statistic, its slopes and the covariance of its noise.
@@ -39,7 +43,9 @@ _REGRESSIONS = (
 )
 
 
-class StateSpace(Settings, ExponentialFamily):
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class StateSpace(ExponentialFamily):
     """zₜ = transition @ zₜ₋₁ + noise, and xₜ = observation @ zₜ + noise, with all noise normal.
 
     θ is ``transition`` (q, q), ``state_covariance`` (q, q), ``observation`` (d, q),
@@ -71,12 +77,19 @@ class StateSpace(Settings, ExponentialFamily):
     [[1470.]] [[15100.]]
     """
 
-    keeps_constraints = replaces("maximize", "statistics", "expected_statistics")(True)
+    q: int
+    _: KW_ONLY
+    observation_noise: str = "full"
+    missing: bool = False
 
-    def __init__(self, q: int, *, observation_noise: str = "full", missing: bool = False) -> None:
-        if observation_noise not in ("full", "diag"):
-            raise ValueError(f"observation_noise is 'full' or 'diag', not {observation_noise!r}")
-        self.q, self.observation_noise, self.missing = whole("q", q), observation_noise, missing
+    units = "sequences"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "q", whole("q", self.q))
+        if self.observation_noise not in ("full", "diag"):
+            raise ValueError(
+                f"observation_noise is 'full' or 'diag', not {self.observation_noise!r}"
+            )
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
@@ -90,12 +103,24 @@ class StateSpace(Settings, ExponentialFamily):
         }
 
     @property
+    def axes(self) -> Axes:
+        q = self.q
+        return {
+            "transition": (q, q),
+            "state_covariance": (q, q),
+            "observation": ("column", q),
+            "observation_covariance": ("column", "column"),
+            "initial_mean": (q,),
+            "initial_covariance": (q, q),
+        }
+
+    @property
     def partial_m_step(self) -> bool:  # type: ignore[override]
         """The gaps of a partly seen row are latents besides z, averaged over at the current θ."""
         return self.missing
 
-    def log_joint(self, theta: Theta, x: Data, z: Latent) -> Array:
-        (theta, x), (z, lengths) = self.checked_inputs(theta, x), join(z)
+    def log_joint(self, theta: Params, x: Data, z: Latent) -> Array:
+        z, lengths = join(z)
         W, first = theta.observation, firsts(lengths)
         moves = z - np.roll(z, 1, axis=0) @ theta.transition.T
         steps = log_density(moves, np.zeros(self.q), theta.state_covariance)
@@ -104,21 +129,19 @@ class StateSpace(Settings, ExponentialFamily):
         steps += constant - np.nansum(errors**2, axis=1) / 2
         return np.add.reduceat(steps, np.flatnonzero(first))
 
-    def log_likelihood(self, theta: Theta, x: Data) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def log_likelihood(self, theta: Params, x: Data) -> Array:
         return _smoothed(theta, x)._log_normalizers
 
-    def posterior(self, theta: Theta, x: Data) -> NormalChain:
-        return _smoothed(*self.checked_inputs(theta, x))
+    def posterior(self, theta: Params, x: Data) -> NormalChain:
+        return _smoothed(theta, x)
 
-    def latent_prior(self, theta: Theta, x: Data) -> NormalChain:
-        theta, x = self.checked_inputs(theta, x)
+    def latent_prior(self, theta: Params, x: Data) -> NormalChain:
         return _smoothed(theta, split(np.nan * all_steps(x), lengths_of(x)))
 
     def statistics(self, x: Data, z: Latent) -> Mapping[str, Any]:
         (z, lengths), found = join(z), {}
         first, starts = firsts(lengths), lengths.cumsum() - lengths
-        for name, (rows, counted) in _pairs(None, all_steps(self.prepare(x)), z, first).items():
+        for name, (rows, counted) in _pairs(None, all_steps(x), z, first).items():
             count = np.add.reduceat(counted.astype(float), starts)
             shares = counted[:, None] / np.repeat(count.clip(1), lengths)[:, None]
             mean = np.add.reduceat(shares * rows, starts)
@@ -149,23 +172,20 @@ class StateSpace(Settings, ExponentialFamily):
                 _refuse_vanished(noise, new[noise], s[name], loose.diagonal())
         return Params(new)
 
-    def simulate(self, theta: Theta, x: Data, rng: Rng) -> tuple[Data, Latent]:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Data, Latent]:
         first = theta.initial_mean + normal_noise(theta.initial_covariance, len(x), rng)
         new, z = walk(theta, first, lengths := lengths_of(x), rng)
         return split(np.where(np.isnan(all_steps(x)), np.nan, new), lengths), split(z, lengths)
 
-    def fill(self, theta: Theta, x: Data, rng: Rng) -> Data:
-        (theta, x), rng = self.checked_inputs(theta, x), np.random.default_rng(rng)
+    def fill(self, theta: Params, x: Data, rng: Rng) -> Data:
         z, lengths = join(self.posterior(theta, x).sample(rng))
         guess = z @ theta.observation.T + normal_noise(
             R := theta.observation_covariance, len(z), rng
         )
         return split(_completed(all_steps(x), guess, R), lengths)
 
-    def forecast(self, theta: Theta, x: Data, steps: int) -> NormalForecast:
+    def forecast(self, theta: Params, x: Data, steps: int) -> NormalForecast:
         """What the next ``steps`` steps of each sequence will be, given all that was seen of it."""
-        theta, x = self.checked_inputs(theta, x)
         q = self.posterior(theta, x)
         now = (np.array([each[-1] for each in moment]) for moment in (q.mean, q.covariance))
         return NormalForecast(theta, *now, steps=whole("steps", steps))
@@ -173,8 +193,7 @@ class StateSpace(Settings, ExponentialFamily):
     # Short cuts. The smoother gives every expectation without an integral over paths.
 
     @replaces("log_joint")
-    def expected_log_joint(self, theta: Theta, x: Data, q: Distribution) -> Array:
-        theta, x = self.checked_inputs(theta, x)
+    def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, NormalChain):
             return super().expected_log_joint(theta, x, q)
         y, rows, which, _ = whiten(all_steps(x), theta.observation, theta.observation_covariance)
@@ -187,13 +206,13 @@ class StateSpace(Settings, ExponentialFamily):
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
-        return _expected(None, self.prepare(x), q, weights)
+        return _expected(None, x, q, weights)
 
     @replaces("statistics", "expected_statistics")
     def statistics_given(
         self, theta: Params, x: Data, q: Distribution, weights: Array
     ) -> Mapping[str, Any]:
-        return _expected(theta, self.prepare(x), q, weights)
+        return _expected(theta, x, q, weights)
 
     @replaces(*E_STEP)
     def e_step(self, theta: Params, x: Data, weights: Array) -> tuple[float, Mapping[str, Any]]:
@@ -251,7 +270,7 @@ class StateSpace(Settings, ExponentialFamily):
 
     def start(self, x: Data, rng: Rng) -> Params:
         """The state is x's leading principal components, and their changes are part noise."""
-        x, rng, q = self.prepare(x), np.random.default_rng(rng), self.q
+        q = self.q
         y, first = all_steps(x).copy(), firsts(lengths_of(x))
         for values, gaps in zip(y.T, np.isnan(y.T)):
             seen = np.flatnonzero(~gaps)
@@ -276,16 +295,9 @@ class StateSpace(Settings, ExponentialFamily):
         # `fix` may hold the state in the units of x, or its noise at 1. Some starts suit each.
         return _in_basis(theta, np.diag(np.resize(sd, q) if rng.random() < 0.6 else noise**-0.5))
 
-    def stretches(self, x: Data) -> Data:
-        return in_stretches(x)
-
     def count_observations(self, x: Data) -> Array:
         seen, lengths = ~np.isnan(all_steps(x)).all(axis=1), lengths_of(x)
         return np.add.reduceat(seen.astype(int), lengths.cumsum() - lengths)
-
-    def parameter_shapes(self, x: Data) -> Mapping[str, Shape]:
-        q, d = self.q, x[0].shape[1]
-        return dict(zip(self.constraints, [(q, q), (q, q), (d, q), (d, d), (q,), (q, q)]))
 
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
         warn_of_single_steps(x)
@@ -295,22 +307,24 @@ class StateSpace(Settings, ExponentialFamily):
         if self.observation_noise == "full" and not np.isnan(rows).any():
             collapse.refuse_collinear(rows, columns)
 
-    def remark_on(self, theta: Params) -> str:
+    def remark_on_fit(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> list[str]:
         U, W, R = theta.state_covariance, theta.observation, theta.observation_covariance
-        first = (
-            "initial_covariance is near 0 beside state_covariance, in some direction. A free one "
-            "goes there when the sequences are too few to show a spread of first states, as one "
-            "always is; hold it with em.fix. If it is held, check that initial_mean suits x. "
-        ) * (_least_share(theta.initial_covariance, U) < 1e-3)
-        second = (
-            "observation_covariance is near 0 in some direction. If it keeps falling, the "
-            "maximum is at 0, which no step will reach; hold it with em.fix."
-        ) * (_least_share(R, R + W @ U @ W.T) < 1e-4)
-        return (first + second).strip()
-
-    def entry_labels(self, name: str, index: tuple, columns: Sequence) -> Sequence:
-        named = {"observation": 1, "observation_covariance": 2}.get(name, 0)
-        return [columns[j] for j in index[:named]] + list(index[named:])
+        remarks = []
+        if _least_share(theta.initial_covariance, U) < 1e-3:
+            remarks.append(
+                "initial_covariance is near 0 beside state_covariance, in some direction. A free "
+                "one goes there when the sequences are too few to show a spread of first states, "
+                "as one always is; hold it with em.fix. If it is held, check that initial_mean "
+                "suits x."
+            )
+        if _least_share(R, R + W @ U @ W.T) < 1e-4:
+            remarks.append(
+                "observation_covariance is near 0 in some direction. If it keeps falling, the "
+                "maximum is at 0, which no step will reach; hold it with em.fix."
+            )
+        return remarks
 
 
 def _smoothed(theta: Params, x: Data) -> NormalChain:
@@ -360,7 +374,7 @@ def _summed(
             spread[:q, :q] += np.tensordot(w, P, 1)
         if name == "readings" and theta is not None and (at := counted & _has_gaps(x)).any():
             spread += _spread_of_gaps(theta, np.isnan(x[at]), w[at], P[at])
-        found[name] = Moments._of(np.asarray(weight), mean + rest, (spread + spread.T) / 2)
+        found[name] = Moments.from_parts(np.asarray(weight), mean + rest, (spread + spread.T) / 2)
     return Statistics(found)
 
 

@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from emtheory._engine.types import Data, Theta
+from emtheory._base.params import Params
+from emtheory._base.types import Data, Theta
+from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.model import Model
+from emtheory.derivation.quantities import elbo, kl, log_likelihood
 from emtheory.distributions import Distribution
-from emtheory.model import Model
-from emtheory.params import Params
+from emtheory.fitting.result import Fit
 from emtheory.plots.style import BOUND, COMPONENTS, DATA, GAP, LIKELIHOOD
-from emtheory.quantities import elbo, kl, log_likelihood
-from emtheory.result import Fit
 from emtheory.selection import Selection
 
 
@@ -103,7 +104,7 @@ def bounds(
     heights = np.array([log_likelihood(model, theta, x) for theta in line])
     ax.plot(grid, heights, color=LIKELIHOOD, label=r"$\ell(\theta)$", zorder=3)
     for k, old in enumerate(given, start=1):
-        q = model.posterior(*model.checked_inputs(old, x, "given"))
+        q = model.posterior(*checked_inputs(model, old, x, "given"))
         bound = [elbo(model, theta, x, q) for theta in line]
         label = "ELBO" if k == len(given) else None
         ax.plot(grid, bound, color=BOUND, alpha=1 if label else 0.35, label=label)
@@ -133,7 +134,7 @@ def decomposition(
     """
     ax = ax or plt.gca()
     height, bound = log_likelihood(model, theta, x), elbo(model, theta, x, q)
-    gap = kl(q, model.posterior(*model.checked_inputs(theta, x)))
+    gap = kl(q, model.posterior(*checked_inputs(model, theta, x)))
     ax.bar(0, gap, bottom=bound, width=0.6, color=GAP, alpha=0.6, label=f"KL = {abs(gap):.3f}")
     ax.hlines(height, -0.5, 0.5, color=LIKELIHOOD, label=rf"$\ell$ = {height:.3f}")
     ax.hlines(bound, -0.4, 0.4, color=BOUND, linewidth=3, label=f"ELBO = {bound:.3f}")

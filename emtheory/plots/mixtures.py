@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
+from emtheory._base.params import Params, columns_of
+from emtheory._base.types import Array, Data, Theta
 from emtheory._data.arrays import matched
 from emtheory._data.frames import headings
-from emtheory._engine.types import Array, Data, Theta
+from emtheory.derivation.inputs import checked_inputs
 from emtheory.models import GaussianMixture
-from emtheory.params import Params
 from emtheory.plots.style import COMPONENTS, DATA, LIKELIHOOD
 
 MOST_COLUMNS = 15
@@ -47,13 +48,13 @@ def mixture(
     (4, 4)
     """
     theta, width = Params(theta), np.prod(np.shape(x)[1:])
-    d, known = theta.means.shape[-1], theta._columns
+    d, known = theta.means.shape[-1], columns_of(theta)
     if known and len(known) > d == width:  # a labelled fit, shown without its labels
         theta, known = dict(theta), known[:d]
     labelled = bool(width == d + 1 and len(known or ()) != d)
     model = GaussianMixture(len(theta["weights"]), missing=True, labelled=labelled)
     given = known or headings(x)
-    theta, x = model.checked_inputs(theta, matched(x, known))
+    theta, x = checked_inputs(model, theta, matched(x, known))
     every = list(given or range(d))[:d]
     for name in (name for name in ([] if columns is None else columns) if name not in every):
         raise ValueError(f"x has no column {name!r}; it has {every}")

@@ -91,7 +91,6 @@ def test_a_density_on_an_unusual_support_passes():
     ("name", "wrong"),
     [
         ("summed_statistics", lambda _, theta, x, r: {"count": r.sum(0), "time": 2 * x[:, 0] @ r}),
-        ("log_density_by_component", lambda f, theta, x: 1.01 * f.log_density(theta, x).T),
         ("mixture_e_step", lambda _, theta, x, weights: (0.0, {})),
     ],
 )

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import emtheory as em
-from emtheory._kernels import compiled
+from emtheory._base.params import components
+from emtheory._fast import compiled
 from emtheory.distributions import MarkovChain
 from emtheory.distributions.markov import log_weights
 from emtheory.models import GaussianHMM, GaussianMixture, PoissonMixture
@@ -162,7 +163,7 @@ def test_a_long_chain_takes_the_plain_step_with_or_without_numba(monkeypatch, tr
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in COMPOSED if c.endswith("mixture") and COMPOSED[c][0].provides("batch_step")]
+    "case", [c for c in COMPOSED if c.endswith("mixture") and hasattr(COMPOSED[c][0], "batch_step")]
 )
 def test_a_batch_steps_as_its_starts_would_alone(case):
     model, x = COMPOSED[case]
@@ -170,7 +171,9 @@ def test_a_batch_steps_as_its_starts_would_alone(case):
     batch = model.batch_start(x, 4, np.random.default_rng(0))
     values, new = model.batch_step(batch, x, weights)
     for b, rows in enumerate(np.arange(8).reshape(4, 2)):
-        alone = em.fit(model, x, init=batch._take(rows), sample_weight=weights, max_iter=1, tol=0)
+        alone = em.fit(
+            model, x, init=components(batch, rows), sample_weight=weights, max_iter=1, tol=0
+        )
         assert values[b] == pytest.approx(alone.trace[0], rel=1e-12)
         for name in new:
             assert_allclose(new[name][rows], alone.theta[name], rtol=1e-9, atol=1e-12)

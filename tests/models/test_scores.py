@@ -12,7 +12,7 @@ from tests.models.composed import COMPOSED
 from tests.models.shipped import SHIPPED
 
 EVERY = {repr(model): (model, x) for model, x in SHIPPED} | COMPOSED
-SCORED = {name: pair for name, pair in EVERY.items() if pair[0].provides("expected_score")}
+SCORED = {name: pair for name, pair in EVERY.items() if hasattr(pair[0], "expected_score")}
 
 
 def test_every_model_that_can_be_large_has_one():
@@ -46,8 +46,8 @@ def test_a_subclass_with_another_joint_does_not_inherit_it():
         def log_joint(self, theta, x, z):
             return super().log_joint(theta, x, z) / 2
 
-    assert PoissonMixture(2).provides("expected_score")
-    assert not Tempered(2).provides("expected_score")
+    assert hasattr(PoissonMixture(2), "expected_score")
+    assert not hasattr(Tempered(2), "expected_score")
 
 
 def test_a_wrong_one_is_not_believed():

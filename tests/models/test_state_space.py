@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import emtheory as em
-from emtheory._kernels import compiled, kalman
+from emtheory._fast import compiled, kalman
 from emtheory._numerics.coordinates import Coordinates
 from emtheory.models import StateSpace
 from tests.claims.test_21_state_space import NAMES, conditioned, in_full, local_level, systems

@@ -7,9 +7,9 @@ from pytest import approx
 from scipy import stats
 
 import emtheory as em
-from emtheory._engine.problem import Problem
-from emtheory._engine.stopping import gain_to_come
 from emtheory.algorithms.sampling import Gain
+from emtheory.algorithms.stopping import gain_to_come
+from emtheory.derivation.problem import Problem
 from emtheory.models import NoisyCoin
 from tests.cases import reals
 

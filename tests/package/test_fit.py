@@ -179,7 +179,7 @@ def test_params_and_models_are_immutable():
     with pytest.raises(ValueError, match="read-only"):
         theta.mean[0] = 1
     for thing in (theta, GaussianMixture(2)):
-        with pytest.raises(AttributeError, match="immutable"):
+        with pytest.raises(AttributeError, match="immutable|cannot assign"):
             thing.K = 3
 
 

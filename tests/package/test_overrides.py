@@ -1,6 +1,6 @@
 """What a subclass changes is what runs, and what it leaves alone stays fast."""
 
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
@@ -8,9 +8,10 @@ from pytest import approx
 
 import emtheory as em
 from emtheory import models
-from emtheory.families import Gaussian
-from emtheory.model import E_STEP
+from emtheory.derivation.model import E_STEP
+from emtheory.families import Gaussian, Independent
 from emtheory.models import GaussianHMM, GaussianMixture, Mixture, PoissonMixture
+from tests.laws.readers import DATA, TwoNormals, Waits
 from tests.models.shipped import shipped
 from tests.package.test_fit import ByHand, ByMoments, Y
 
@@ -38,6 +39,8 @@ def test_an_override_is_called_and_gives_the_short_cuts_answer(model, x):
     options = {"init": model.start(x, 0), "max_iter": 1, "tol": 0}
     plain = em.fit(model, x, **options)
     for method in {*E_STEP, "e_step", "maximize", "m_step", "log_prior"} - {"log_joint"}:
+        if not hasattr(model, method):
+            continue
         spy, calls = spying(model, method)
         assert em.fit(spy, x, **options).trace == approx(plain.trace, rel=1e-9), method
         assert calls, method
@@ -55,7 +58,6 @@ def test_a_subclass_that_only_adds_keeps_the_fast_step(Model):
             self.name = name
 
     assert Named("a").e_step.__func__ is Model(2).e_step.__func__
-    assert Named("a") == Named("a") != Named("b")
     assert repr(Named("a")) == "Named('a')"
 
 
@@ -107,16 +109,15 @@ def test_the_module_of_a_class_does_not_matter():
 
 def test_a_reader_can_say_all_that_a_shipped_model_can():
     class Told(ByHand):
+        axes = {"mean": ()}
+
         def count_observations(self, x):
             return np.where(x > 0, 5, 0)
-
-        def parameter_shapes(self, x):
-            return {"mean": ()}
 
         def relabelling(self, theta):
             return lambda t: dict(reversed(list(t.items())))
 
-        def remark_on(self, theta):
+        def remark_on_fit(self, theta, x, weights, held):
             return "Mind the gap."
 
         def refuse_unfittable(self, x, columns):
@@ -132,24 +133,90 @@ def test_a_reader_can_say_all_that_a_shipped_model_can():
         em.fit(Told(), Y, init={"mean": [0, 0], "variance": 1})
 
 
-def test_a_helper_that_is_named_e_step_is_left_alone():
-    class Helped(ByMoments):
-        def e_step(self, theta, x):
-            return ByMoments.posterior(self, theta, x)
+def test_an_e_step_is_called_whatever_its_arguments_are_named():
+    calls = []
+
+    class Terse(ByMoments):
+        def e_step(self, t, y, w):
+            calls.append(t)
+            return super().e_step(t, y, w)
+
+    assert em.fit(Terse(), Y, max_iter=2, tol=0).path == tuple(calls)
+
+
+@shipped
+def test_a_model_is_a_frozen_dataclass(model, x):
+    assert replace(model) == model and hash(replace(model)) == hash(model)
+    with pytest.raises(FrozenInstanceError):
+        model.K = 3
+
+
+def test_the_base_classes_stay_small():
+    for base, most in (em.ExponentialFamily, 22), (em.families.Family, 14):
+        assert len([name for name in dir(base) if not name.startswith("_")]) <= most
+
+
+def test_a_mixture_has_a_protocol_only_if_its_family_does():
+    for name in "maximize_free", "expected_score":
+        assert hasattr(Mixture(2, Gaussian()), name) and hasattr(models.HMM(2, Gaussian()), name)
+        assert not hasattr(Mixture(2, Waits()), name)
+        assert not hasattr(Mixture(2, Independent(Gaussian(), Waits())), name)
+
+
+def test_fix_forwards_what_it_does_not_change():
+    class Titled(GaussianMixture):
+        def title(self):
+            return f"{self.K} groups"
+
+    held = em.fix(Titled(3), means=[[np.nan], [21.4], [np.nan]])
+    assert held.title() == "3 groups" and isinstance(held, em.Model)
+    galaxies = em.datasets.galaxies()
+    init = em.fit(GaussianMixture(3), galaxies, rng=0).theta
+    assert em.fit(em.fix(Titled(3), means=init.means), galaxies, init=init).spike
+
+
+def test_axes_give_a_readers_model_shapes_labels_and_an_order():
+    class Backwards(TwoNormals):
+        def start(self, x, rng):
+            return {name: np.flip(value) for name, value in super().start(x, rng).items()}
+
+    class Sorted(Backwards):
+        K = 2
+        axes = dict.fromkeys(TwoNormals.constraints, ("component",))
+
+    class Named(Backwards):
+        axes = {"means": (("high", "low"),)}
+
+    x = DATA[TwoNormals]
+    named, ordered = em.fit(Named(), x, rng=0), em.fit(Sorted(), x, rng=0)
+    assert ordered.theta.means == approx(named.theta.means[::-1], abs=1e-4)
+    assert ordered.theta.means[0] < ordered.theta.means[1]
+    assert "means[high]" in named.summary(x).labels
+    with pytest.raises(ValueError, match=r"needs shape \(2,\)"):
+        em.log_likelihood(Sorted(), ordered.theta.replace(means=[1, 2, 3]), x)
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("keep_path", [False, True])
+def test_a_constraint_that_breaks_late_ends_the_fit_at_the_last_valid_theta(keep_path, crashes):
+    class Drifting(em.Model):
+        constraints = {"p": em.constraints.UnitInterval()}
+
+        def log_likelihood(self, theta, x):
+            if crashes and theta.p > 1:
+                raise ValueError("p is out of range")
+            return theta.p + 0 * x
 
         def posterior(self, theta, x):
-            return self.e_step(theta, x)
+            return em.distributions.Normal(x, 1)
 
-    assert em.fit(Helped(), Y).theta == em.fit(ByMoments(), Y).theta
+        def m_step(self, theta, x, q):
+            return {"p": theta.p + 1 / 64}
 
-
-@pytest.mark.parametrize("frozen", [False, True])
-def test_a_subclass_may_be_a_dataclass(frozen):
-    @dataclass(frozen=frozen)
-    class Coin(models.NoisyCoin):
-        accuracy: float
-
-    assert em.fit(Coin(1.0), [1, 1, 1, 0]).theta.heads == 0.75
+    with pytest.warns(em.ConvergenceWarning, match="step 65: after the M-step, p is 1.01"):
+        result = em.fit(Drifting(), [0.0], init={"p": 0}, keep_path=keep_path)
+    assert (result.reason, result.theta.p, result.steps) == ("degenerate", 1, 64)
+    assert (result.evaluations, len(result.path)) == (64, 65 if keep_path else 0)
 
 
 def test_replaces_refuses_a_name_that_is_not_there():

@@ -1,0 +1,1 @@
+"""What every other part needs: types, errors, θ, and how things are shown."""

@@ -1,0 +1,1 @@
+"""What a derivation is made of: a model, its short cuts, and the two steps on given data."""

@@ -1,0 +1,163 @@
+"""Any model, with some of its parameters held at known values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import null_space
+
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng, Theta
+from emtheory._numerics.derivatives import flatten, unflatten
+from emtheory._numerics.held import held_values, hold, impose
+from emtheory.constraints import Constraint, Incomplete, Positive, PositiveDefinite, Real, violation
+from emtheory.derivation import symmetry
+from emtheory.derivation.model import ExponentialFamily, Model, has_statistics, require_model
+from emtheory.derivation.shortcuts import defines, only_if
+from emtheory.derivation.steps import in_turn, steps_of
+from emtheory.statistics import Statistics
+
+
+def fix(model: Model, /, **values: ArrayLike) -> Model:
+    """A model with some entries of θ held at known values.
+
+    Its M-step maximises Q over the free entries: by the model's ``maximize_free`` if it has one,
+    as the package's models do, and otherwise numerically, which needs ``log_joint``. Fixed entries
+    are not counted as parameters and have a standard error of 0. Components keep their order, and
+    the fixed values replace those of any ``init``. A model with `conditional` steps keeps them.
+
+    Parameters
+    ----------
+    model : Model
+    **values
+        For each parameter to hold, an array of its shape with NaN at the free entries, or one
+        number for all its entries. Axes of length 1 may be left out. Entries go by position,
+        even in a pandas series.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> waits = em.datasets.faithful()[:, 1]
+    >>> model = em.fix(em.models.GaussianMixture(2), means=[50, np.nan])
+    >>> result = em.fit(model, waits, rng=0)
+    >>> print(result.theta.means.ravel().round(1), result.n_parameters)
+    [50.  79.2] 4
+    """
+    require_model(model)
+    held = Params({name: np.array(value, dtype=float) for name, value in values.items()})
+    for name, value in held.items():
+        if model.constraints and name not in model.constraints:
+            raise ValueError(f"{model!r} has no {name!r}; its θ is {list(model.constraints)}")
+        if np.isinf(value).any():
+            raise ValueError(f"{name} must be fixed at finite values, with NaN for a free entry")
+    if isinstance(model, Fixed):
+        constraints = model.constraints
+        more = {name: hold(constraints[name], value, name).given for name, value in held.items()}
+        held, model = Params(model.held, **more), model.model
+    return Fixed(model, held)
+
+
+def unfixed(model: Model) -> Model:
+    """The model itself, if `fix` has wrapped it."""
+    return model.model if isinstance(model, Fixed) else model
+
+
+def _has_closed_form(fixed: "Fixed") -> bool:
+    return has_statistics(fixed.model) and defines(fixed.model, "maximize_free")
+
+
+@dataclass(frozen=True, repr=False)
+class Fixed(Model):
+    """What is not written here is the inner model's, whether or not `Model` has it too."""
+
+    model: Any
+    held: Params
+
+    # A batch's step would not hold anything.
+    batch_start = None
+    batch_step = None
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name == "model" or name in vars(Fixed) or name in vars(self):
+            return super().__getattribute__(name)
+        return getattr(self.model, name)
+
+    @property
+    def constraints(self) -> Mapping[str, Constraint]:
+        own = self.model.constraints
+        held = {name: hold(own.get(name, Real()), v, name) for name, v in self.held.items()}
+        return {**own, **held} if own else Incomplete(held)
+
+    @only_if(lambda self: defines(self.model, "start"))
+    def start(self, x: Data, rng: Rng) -> Theta:
+        theta = impose(self.constraints, self.model.start(x, rng))
+        problem = violation(self.constraints, theta)
+        if problem:
+            raise ValueError(f"no θ has the fixed values: {problem}")
+        return theta
+
+    @property
+    def m_step(self) -> Callable[..., Theta]:
+        """The model's conditional steps, or `maximize`, or else a numerical search."""
+        if steps_of(self.model):
+            return MethodType(in_turn(steps_of(self.model)), self)
+        base = ExponentialFamily if _has_closed_form(self) else Model
+        return MethodType(base.m_step, self)
+
+    @property
+    def partial_m_step(self) -> bool:  # type: ignore[override]
+        numerical = not steps_of(self.model) and not _has_closed_form(self)
+        return self.model.partial_m_step and not numerical
+
+    @only_if(_has_closed_form)
+    def maximize(self, theta: Params, s: Statistics) -> Theta:
+        theta = Params(theta)
+        new = self.model.maximize_free(theta, s, held_values(self.constraints, theta))
+        return impose(self.constraints, new)
+
+    @only_if(lambda self: defines(self.model, "refuse_unfittable"))
+    def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
+        # Holding a variance can give ℓ a maximum, so then a fit is tried, and a collapse reported.
+        constraints = [self.model.constraints.get(name) for name in self.held]
+        if not any(isinstance(c, Positive | PositiveDefinite) for c in constraints):
+            self.model.refuse_unfittable(x, columns)
+
+    def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
+        """Components keep their order."""
+        return Params
+
+    def matched_to(self, theta: Params, reference: Params, x: Data) -> Theta:
+        """Of the model's symmetries, only an order of components that moves no fixed entry."""
+        return symmetry.reordered(self, theta, reference, x)
+
+    def flat_directions(self, theta: Params) -> Sequence[Theta]:
+        """Those that move no fixed entry."""
+        flat = [
+            Params({name: direction.get(name, 0 * value) for name, value in theta.items()})
+            for direction in symmetry.flat_directions(self.model, theta)
+        ]
+        if not flat:
+            return []
+        directions = np.column_stack([flatten(direction) for direction in flat])
+        fixed = ~np.isnan(flatten(held_values(self.constraints, theta)))
+        moved = directions[fixed]
+        # The rank must not depend on the entries' units.
+        moved = moved / abs(moved).max(axis=1, keepdims=True).clip(1e-300)
+        return [unflatten(directions @ mix, theta) for mix in null_space(moved).T]
+
+    def __hash__(self) -> int:
+        return hash(self.model)
+
+    def __repr__(self) -> str:
+        values = [f"{name}={_brief(value)}" for name, value in self.held.items()]
+        return f"fix({', '.join([repr(self.model), *values])})"
+
+
+def _brief(value: Array) -> str:
+    return " ".join(np.array2string(value, separator=", ", threshold=12, precision=4).split())

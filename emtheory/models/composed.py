@@ -1,0 +1,220 @@
+"""What a mixture and a chain share: all that concerns x given z is left to a family."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from emtheory._base.errors import MissingMethod
+from emtheory._base.params import Params, stored
+from emtheory._base.types import Array, Data, Latent, Rng, Theta
+from emtheory._data.arrays import FIRST_TEXT, as_matrix, column, require, whole
+from emtheory._numerics.clusters import agreeing, clusters, many_clusters
+from emtheory.derivation.axes import Axes
+from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.model import ExponentialFamily
+from emtheory.derivation.shortcuts import defines, only_if, replaces
+from emtheory.derivation.symmetry import reordered, sorting_by
+from emtheory.families import Family, blanks
+from emtheory.families.counts import share
+from emtheory.protocols import Spike
+
+
+def _family_has(method: str) -> Callable[["Composed"], bool]:
+    return lambda model: defines(model.family, method)
+
+
+@checks_inputs
+@dataclass(frozen=True, repr=False)
+class Composed(ExponentialFamily):
+    """Its methods take `rows`: the family's columns of all the units, shape (n, d)."""
+
+    K: int
+    family: Any
+    _: KW_ONLY
+    missing: bool = False
+
+    _noun: ClassVar[str]  # what a message calls a value of z
+
+    def __post_init__(self) -> None:
+        family = self.family
+        if not isinstance(family, Family):
+            raise TypeError(
+                f"family must be an instance such as families.Poisson(), not {family!r}"
+            )
+        if not family.constraints:
+            raise TypeError(f"{family!r} must name its parameters in `constraints`")
+        taken = family.constraints.keys() & {"weights", "initial", "transition"}
+        if taken:
+            raise ValueError(f"{family!r} has a parameter named {min(taken)!r}, which belongs to z")
+        object.__setattr__(self, "K", whole("K", self.K))
+        object.__setattr__(self, "missing", flag("missing", self.missing))
+
+    def _family_axes(self) -> Axes:
+        declared = self.family.axes
+        return {name: declared.get(name, ("component", ...)) for name in self.family.constraints}
+
+    @property
+    def partial_m_step(self) -> bool:  # type: ignore[override]
+        """With latents besides z, the M-step is itself one step of EM, which only raises Q."""
+        return self.family.has_latents or (self.missing and self.family.gaps == "latent")
+
+    @only_if(_family_has("sample"))
+    def simulate(self, theta: Params, x: Data, rng: Rng) -> tuple[Data, Latent]:
+        z = self.latent_prior(theta, x).sample(rng)
+        return self._draw(theta, x, z, rng), z
+
+    def _draw(self, theta: Params, x: Data, z: Latent, rng: Rng) -> Data:
+        """New data like x, given z."""
+        raise NotImplementedError
+
+    @only_if(_family_has("log_prior"))
+    def log_prior(self, theta: Theta) -> float:
+        return self.family.log_prior(Params(theta))
+
+    def remark_on_fit(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> list[str]:
+        family = self.family
+        remarks = [family.remark_on(theta)] if defines(family, "remark_on") else []
+        d = self._rows(x[:1]).shape[1]
+        least = family.least_rows(d) if defines(family, "least_rows") else 0
+        if self.K > 1 and least:
+            rows = self._occupancy(theta, x, weights, held)
+            if rows.min() < least - 0.5:
+                remarks.append(
+                    Spike(f"{self._noun} {rows.argmin()} rests on only {rows.min():.1f} rows")
+                )
+        return remarks
+
+    def _occupancy(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> Array:
+        """The expected number of rows in each component."""
+        probs = self.posterior(theta, x).probs  # type: ignore[attr-defined]
+        if self.units == "rows":
+            return weights @ probs
+        return weights @ np.array([each.sum(axis=0) for each in probs])
+
+    def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
+        return sorting_by(self, blanks.sort_keys(self.family, theta))
+
+    def matched_to(self, theta: Params, reference: Params, x: Data) -> Theta:
+        return reordered(self, theta, reference, x)
+
+    def _rows(self, x: Data) -> Array:
+        raise NotImplementedError
+
+    def _table(self, x: Data, labels: int = 0) -> Array:
+        """x as the family takes it, shape (n, d + labels)."""
+        table = as_matrix(x, missing=True, texts=self.family.support.texts)
+        d, wanted = table.shape[1] - labels, self.family.columns
+        if d != (wanted or max(d, 1)):
+            needs = {None: "at least 1 column", 1: "1 column"}.get(wanted, f"{wanted} columns")
+            if labels:
+                needs += ", then one of labels"
+            raise ValueError(f"x has shape {table.shape}, but {self!r} needs {needs}")
+
+        def rules(table: Array) -> Iterator[tuple[Array, str]]:
+            rows = table[:, :d]
+            if not self.missing:
+                yield np.isnan(rows), "to integrate gaps out, pass missing=True"
+            yield from blanks.refusals(self.family, rows)
+
+        return require(x, table, rules)
+
+    def _features(self, rows: Array) -> Array:
+        features = self.family.support.features(rows)
+        if not self.missing:
+            return features
+        gaps = np.isnan(features)
+        return np.where(gaps, np.nansum(features, axis=0) / np.sum(~gaps, axis=0).clip(1), features)
+
+    def _start(self, rows: Array, rng: Rng, labels: Array | None = None) -> dict[str, Array]:
+        """The family's parameters, and `weights`."""
+        r = np.eye(self.K)[clusters(self._features(rows), self.K, rng, labels)]
+        weights = (r.sum(axis=0) + 1) / (len(r) + self.K)
+        return {"weights": weights, **stored(Params(blanks.start(self.family, rows, r, rng)))}
+
+    def _starts(
+        self, rows: Array, count: int, rng: Rng, known: Array | None = None
+    ) -> dict[str, Array]:
+        """The same for a batch. To the family, it is one start with count · K components."""
+        labels = many_clusters(features := self._features(rows), self.K, count, rng)
+        if known is not None:
+            labels = np.array([agreeing(each, known, self.K) for each in labels])
+            labels[1::8] = [clusters(features, self.K, rng, known) for _ in labels[1::8]]
+        r = np.eye(self.K)[labels.T].reshape(len(rows), -1)
+        theta = stored(Params(blanks.start(self.family, rows, r, rng)))
+        own = {name: theta[name] for name in self.family.constraints}
+        return {"weights": (r.sum(axis=0) + 1) / (len(r) + self.K), **own}
+
+    def describes(self) -> str:
+        """Which columns ℓ is the density of."""
+        alone = np.where(np.eye(self.family.columns or 2), 1, np.nan)
+        columns = (
+            "every column"
+            if self.family.support.seen(alone).all()
+            else "a response given covariates"
+        )
+        return f"{columns}, with labels" if getattr(self, "labelled", False) else columns
+
+    def _require_plain_statistics(self) -> None:
+        if self.partial_m_step:
+            raise MissingMethod(f"the statistics of {self!r} depend on θ; use `statistics_given`")
+
+    def _emit(self, theta: Params, rows: Array, z: Array, rng: Rng) -> Array:
+        """New rows with the gaps of these, and with text where the family has it."""
+        new = np.reshape(self.family.sample(theta, rows, z, rng), rows.shape)
+        return self._with_texts(np.where(np.isnan(rows), np.nan, new))
+
+    def _filled(self, theta: Params, rows: Array, z: Array, rng: Rng) -> Array:
+        return self._with_texts(blanks.fill(self.family, theta, rows, z, rng))
+
+    def _with_texts(self, new: Array) -> Array:
+        texts = {j: levels for j in range(new.shape[1]) if (levels := self.family.support.texts(j))}
+        shown = new.astype(object) if texts else new
+        for j, levels in texts.items():
+            positions = np.nan_to_num(new[:, j] - FIRST_TEXT, nan=-1).astype(int)
+            shown[:, j] = np.array([*levels, None])[positions]
+        return shown
+
+    def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
+        rows = self._rows(x)
+        if self.missing:
+            absent = np.isnan(rows).all(axis=0)
+            if absent.any():
+                name = column(columns, int(absent.argmax()))
+                raise ValueError(f"{name} of x is missing in every row; leave it out")
+            rows = rows[self.family.support.seen(rows)]
+        if defines(self.family, "refuse_unfittable"):
+            self.family.refuse_unfittable(rows, self.K, columns or range(rows.shape[1]))
+
+    def _collapsed(self, theta: Params, rows: Array) -> str | None:
+        found = self.family.collapsed(theta, rows)
+        return next((f"{self._noun} {k} {how}" for k, how in found.items()), None)
+
+    def _latent_maximum(self, theta: Theta, s: Any) -> Mapping[str, Array]:
+        """The M-step of the parameters that say how z is drawn."""
+        raise NotImplementedError
+
+    def maximize(self, theta: Theta, s: Any) -> Params:
+        theta = theta if isinstance(theta, Params) else Params(theta)
+        return Params({**self._latent_maximum(theta, s), **self.family.maximize(theta, s)})
+
+    @replaces("maximize")
+    @only_if(_family_has("maximize_free"))
+    def maximize_free(self, theta: Params, s: Any, held: Mapping[str, Array]) -> Theta:
+        return {**self._latent_maximum(theta, s), **self.family.maximize_free(theta, s, held)}
+
+    def _score(self, theta: Params, s: Any, **counts: Array) -> Theta:
+        """`counts` says how often each probability of z was expected to be used."""
+        own = {name: share(n, theta[name], 0) for name, n in counts.items()}
+        return {**own, **self.family.expected_score(theta, s)}
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
