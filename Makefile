@@ -71,6 +71,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 snapshots: $(READY)
 	$(BIN)/python -m book.tools.snapshots
