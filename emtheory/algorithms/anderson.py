@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import whole
 from emtheory._numerics.vectors import Vectors
 from emtheory.algorithms.base import Algorithm, State
+from emtheory.algorithms.secants import Memory
 from emtheory.algorithms.stopping import fell, gain_to_come, rounding
 from emtheory.derivation.problem import Problem
 
@@ -52,46 +54,36 @@ class Anderson(Algorithm):
         whole("memory", self.memory)
 
     def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
-        problem = problem.accelerated()
-        value, q = problem.e_step(theta)
-        yield State(theta, value)
-        vectors, plain = Vectors(problem.model.constraints, theta), problem.m_step(theta, q)
-        # Each secant is a change in θ, and the change that it made in EM's step.
-        secants = deque[Array](getattr(self, "secants", ()), maxlen=self.memory)
-        probes = [np.array(p) for p in [getattr(self, "probes", ())] if p]
-        # `due` counts down the two plain steps, and then, from 0, the jumps.
-        values, due, boldness, slowest, plain_gain, last = [value], 2, 1.0, 1.0, np.inf, None
+        """Chapter 12, "Safeguarded Anderson acceleration stays valid and never falls"."""
+        here = _Point(problem.accelerated(), Vectors(problem.model.constraints, theta), theta)
+        memory, jumps, values = self.first_memory(), _Jumps(), deque[float](maxlen=4)
+
+        def visit(point: _Point, **report: Any) -> Iterator[State]:
+            values.append(point.value)
+            yield State(point.theta, point.value, secants=memory.secants, **report)
+            memory.add(point.now, point.image)
+
+        yield from visit(here)
         while True:
-            now, step = pair = np.array([vectors.of(theta), vectors.of(plain)])
-            secants += [] if last is None else [pair - last]
-            last = pair
-            landed, evaluations = None, 1
-            if due <= 0:
-                leap, length = extrapolate(now, step, np.array(secants), *probes)
-                jump = _shortened(vectors, boldness * leap, step, now, plain)
-                if jump is not None:
-                    landed = _try(problem, jump, value)
-                    evaluations += landed is None
-                boldness = min(1, 2 * boldness) if landed else max(boldness / 4, 1 / 64)
-                slowest = max(slowest, length) if landed else slowest
-                while not landed and len(secants) > 2:  # the older steps have misled it
-                    secants.popleft()
-            if landed:
-                theta, value, plain = landed
-            else:
-                theta, (value, q) = plain, problem.e_step(plain)
-            values.append(value)
-            gain, remaining, noise = value - values[-2], np.inf, rounding(value, problem.n)
-            if due == 1 and not vectors.leaving_boundary(step, now):
-                # `slowest` estimates 1 / (1 − rate), which turns one gain into the gain to come.
-                aitken = gain_to_come(values[-3], values[-2], value, noise)
-                recent = max(value - values[-4:][0] - noise, 0)
-                remaining = recent + max(slowest * (gain - noise), aitken)
-            plain_gain = gain if due == 1 else plain_gain
-            finishing = gain < max(plain_gain / 1000, noise)
-            due = 2 if due <= 0 and (finishing or due == 1 - _JUMPS) else due - 1
-            yield State(theta, value, evaluations=evaluations, remaining=remaining, secants=secants)
-            plain = plain if landed else problem.m_step(theta, q)
+            # Two plain steps, on which convergence is judged.
+            first = here.plain_step()
+            yield from visit(first)
+            here = first.plain_step()
+            remaining = _remaining(first, [*values, here.value], jumps.slowest)
+            yield from visit(here, remaining=remaining)
+
+            # Then jumps, for as long as they gain enough. One that fails gives way to a plain step.
+            plain_gain = here.value - first.value
+            for _ in range(_JUMPS):
+                landed, wasted = jumps.attempt(here, memory)
+                before, here = here.value, landed or here.plain_step()
+                yield from visit(here, evaluations=1 + wasted)
+                if here.value - before < max(plain_gain / 1000, rounding(here.value, problem.n)):
+                    break
+
+    def first_memory(self) -> Memory:
+        # A subclass that already knows something of the EM map can start with that.
+        return Memory(self.memory)
 
     def verdict(
         self, problem: Problem, state: State, trace: Sequence[float], tol: float
@@ -101,46 +93,89 @@ class Anderson(Algorithm):
         return "converged" if state.remaining < tol else None
 
 
-def extrapolate(now: Array, step: Array, *memories: Array) -> tuple[Array, float]:
-    """How far past EM's step to go, and how many such steps long that is.
+class _Point:
+    """θ and its objective. F(θ) costs an M-step, so it waits until it is wanted."""
 
-    A memory is (m, 2, P): changes in θ, and the changes that they made in EM's step. Each deals
-    with the part of the step that those before it could not cancel.
-    """
-    # Each entry is measured against its own recent steps, so that its units do not matter.
-    units = abs(np.diff(memories[0], axis=1)[:, 0]).max(axis=0)
-    units = units + abs(step - now) + 1e-11 * abs(step) + 1e-300
-    leap, last = np.zeros(len(now)), (step - now) / units
-    rest = last
-    for secants in memories:
-        changes = (secants[:, 1] - secants[:, 0]) / units
-        sizes = np.linalg.norm(changes, axis=1) + 1e-300
-        changes /= sizes[:, None]
-        gram = changes @ changes.T + 1e-10 * np.eye(len(changes))
-        mix = np.linalg.solve(gram, changes @ rest)
-        leap, rest = leap - mix / sizes @ secants[:, 1], rest - mix @ changes
-    # A leap against EM's own step heads for a saddle, which is a fixed point too. Go the other way.
-    leap *= np.sign(leap / units @ last)
-    return leap, float(np.linalg.norm(leap / units) / (np.linalg.norm(last) + 1e-300))
+    def __init__(self, problem: Problem, vectors: Vectors, theta: Params) -> None:
+        self.problem, self.vectors, self.theta = problem, vectors, theta
+        self._q: Any
+        self.value, self._q = problem.e_step(theta)
+
+    @cached_property
+    def F(self) -> Params:
+        q, self._q = self._q, None  # a posterior may be large
+        return self.problem.m_step(self.theta, q)
+
+    @cached_property
+    def now(self) -> Array:
+        """θ as a vector."""
+        return self.vectors.of(self.theta)
+
+    @cached_property
+    def image(self) -> Array:
+        """F(θ) as a vector."""
+        return self.vectors.of(self.F)
+
+    def plain_step(self) -> "_Point":
+        return _Point(self.problem, self.vectors, self.F)
 
 
-def _shortened(vectors: Vectors, leap: Array, step: Array, now: Array, plain: Params) -> Any:
-    jumps = (vectors.restrained(step + leap / 4**k, step, now) for k in range(3))
-    if not vectors.constraints:  # then any entry may be a variance or a probability
-        jumps = (jump for jump in jumps if _same_side(vectors.of(jump), step))
-    return next((jump for jump in jumps if vectors.inside(jump, plain)), None)
+@dataclass
+class _Jumps:
+    """The safeguards on a leap, and what they have learnt from earlier ones."""
+
+    boldness: float = 1.0  # the share of a leap that is taken
+    slowest: float = 1.0  # the longest leap that was kept, in EM steps: about 1 / (1 − rate)
+
+    def attempt(self, here: _Point, memory: Memory) -> tuple[_Point | None, int]:
+        """Where a jump lands, if it is kept, and the evaluations that were wasted if not."""
+        leap, length = memory.leap(here.now, here.image)
+        jump = _shortened(here, self.boldness * leap)
+        landed = None if jump is None else _unless_lower(here, jump)
+        if landed:
+            self.boldness = min(1, 2 * self.boldness)
+            self.slowest = max(self.slowest, length)
+            return landed, 0
+        self.boldness = max(self.boldness / 4, 1 / 64)
+        memory.forget_older()
+        return None, 0 if jump is None else 1
+
+
+def _shortened(here: _Point, leap: Array) -> Params | None:
+    """The jump, shortened up to twice if it breaks a constraint."""
+    vectors = here.vectors
+    for share in 1, 1 / 4, 1 / 16:
+        jump = vectors.restrained(here.image + share * leap, here.image, here.now)
+        # If nothing is declared, any entry may be a variance or a probability.
+        plausible = vectors.constraints or _same_side(vectors.of(jump), here.image)
+        if plausible and vectors.inside(jump, here.F):
+            return jump
+    return None
 
 
 def _same_side(a: Array, b: Array) -> bool:
     return all((np.sign(a - edge) == np.sign(b - edge)).all() for edge in (0, 1))
 
 
-def _try(problem: Problem, jump: Params, least: float) -> tuple[Params, float, Params] | None:
-    """The jump, its objective and its EM step. A collapse is the jump's fault, not the fit's."""
+def _unless_lower(here: _Point, jump: Params) -> _Point | None:
+    """The jump, unless the objective falls. A collapse is the jump's fault, and not the fit's."""
     try:
-        if problem.model.degenerate(jump, problem.x):
+        if here.problem.model.degenerate(jump, here.problem.x):
             return None
-        value, q = problem.e_step(jump)
-        return (jump, value, problem.m_step(jump, q)) if value >= least else None
+        landed = _Point(here.problem, here.vectors, jump)
+        if landed.value < here.value:
+            return None
+        _ = landed.F  # the step from it must not collapse either
     except (Degenerate, ValueError, ArithmeticError):  # a model may refuse a θ that EM never visits
         return None
+    return landed
+
+
+def _remaining(last: _Point, values: list[float], slowest: float) -> float:
+    """The gain to come, from `values` that end with two plain steps, the second from `last`."""
+    if last.vectors.leaving_boundary(last.image, last.now):
+        return np.inf
+    a, b, c = values[-3:]
+    noise = rounding(c, last.problem.n)
+    recent = max(c - values[-4:][0] - noise, 0)
+    return recent + max(slowest * (c - b - noise), gain_to_come(a, b, c, noise))

@@ -12,6 +12,7 @@ from emtheory._base.types import Array
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.vectors import Vectors
 from emtheory.algorithms import Anderson
+from emtheory.algorithms.secants import Memory
 from emtheory.derivation.problem import Problem
 from emtheory.fitting.run import Run
 
@@ -24,6 +25,9 @@ class Primed(Anderson):
 
     secants: Sequence[Array] = field(default=(), repr=False, compare=False)
     probes: Sequence[Array] = field(default=(), repr=False, compare=False)
+
+    def first_memory(self) -> Memory:
+        return Memory(self.memory, self.secants, self.probes)
 
 
 def primed(run: Run, larger: Problem) -> Primed:

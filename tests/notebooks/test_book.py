@@ -83,9 +83,7 @@ def test_the_first_test_of_a_result_runs_alone_in_public_names(test):
 
 def test_the_demonstration_reports_cases_and_gaps():
     command = [sys.executable, "-m", "pytest", "--demo", "tests/claims/test_04_jensen.py"]
-    run = subprocess.run(
-        [*command, "-k", "not every"], cwd=sources.ROOT, capture_output=True
-    )
+    run = subprocess.run([*command, "-k", "not every"], cwd=sources.ROOT, capture_output=True)
     report = run.stdout.decode()
     assert run.returncode == 0, report
     assert re.search(r"Theorem 4\.1\. Jensen.*\n  test_\w+: 25 cases\n    smallest gap +\d", report)
