@@ -15,6 +15,7 @@ from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Seed, Theta
 from emtheory._data.arrays import per_unit, whole
 from emtheory._numerics.coordinates import Coordinates
+from emtheory._numerics.derivatives import first_difference
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model
 from emtheory.distributions import Distribution
@@ -253,8 +254,10 @@ def marginal_gradients(
     theta, x = checked_inputs(model, theta, x)
     zs = list(_sample(model.latent_prior(theta, x), draws, rng))
     coordinates = Coordinates(model.constraints, theta)
-    for j in np.flatnonzero(coordinates.room <= 0):
-        raise ValueError(f"theta: {coordinates.labels[j]} is on a boundary, so has no gradient")
+    on_boundary = coordinates.room <= 0
+    if on_boundary.any():
+        label = coordinates.labels[on_boundary.argmax()]
+        raise ValueError(f"theta: {label} is on a boundary, so has no gradient")
 
     def factors(step: Array) -> Array:
         return _log_factors(model, coordinates.shift(step), x, zs)
@@ -265,9 +268,10 @@ def marginal_gradients(
     gradients = Gradients(stale={}, score_term={}, full={})
     for label, step in zip(coordinates.labels, np.diag(steps)):
         with np.errstate(invalid="ignore"):
-            slopes = (factors(step) - factors(-step)) / (2 * step.sum())
+            slopes = first_difference(factors, step) / step.sum()
         stale, score_term = np.exp(centre[0]) * np.where(possible, slopes, 0)
-        gradients.stale[label], gradients.score_term[label] = _mean(stale), _mean(score_term)
+        gradients.stale[label] = _mean(stale)
+        gradients.score_term[label] = _mean(score_term)
         gradients.full[label] = _mean(stale + score_term)
     return gradients
 
@@ -315,7 +319,8 @@ def _log_weights(
     theta, x = checked_inputs(model, theta, x)
     rows = []
     for z in _sample(q, draws, rng):
-        if len(log_q := q.log_prob(z)) != len(x):
+        log_q = q.log_prob(z)
+        if len(log_q) != len(x):
             raise ValueError(f"the draws describe {len(log_q)} units, but x has {len(x)}")
         rows.append(_log_joint(model, theta, x, z) - log_q)
     return np.array(rows)
@@ -335,7 +340,8 @@ def _log_factors(model: Model, theta: Params, x: Data, zs: list[Latent]) -> Arra
 
 
 def _mean(terms: Sequence[Array] | Array) -> Estimate:
-    M, mean = len(terms), np.mean(terms, axis=0)
+    M = len(terms)
+    mean = np.mean(terms, axis=0)
     with np.errstate(invalid="ignore"):
         variance = ((terms - mean) ** 2).sum(axis=0) / (M - 1)
     return Estimate(values=mean, standard_errors=np.sqrt(variance / M))

@@ -22,10 +22,10 @@ _ARRAYS = "trace", "draws", "starts"
 _FIELDS = "log_likelihood", "objective", "reason", "message", "evaluations", "n", "spike"
 # A file can name these, and nothing else.
 _CLASSES = {
-    name: cls
+    name: getattr(module, name)
     for module in (models, families)
     for name in module.__all__
-    if isinstance(cls := getattr(module, name), type)
+    if isinstance(getattr(module, name), type)
 }
 
 
@@ -43,11 +43,15 @@ def save(result: Fit, path: str | os.PathLike) -> None:
     arrays = {name: getattr(result, name) for name in _ARRAYS}
     for i, name in enumerate(theta):
         read = diagonals if name in diagonal else Params.__getitem__
-        arrays[f"theta_{i}"] = value = read(theta, name)
-        arrays[f"path_{i}"] = np.reshape(
-            [read(t, name) for t in result.path], (len(result.path), *value.shape)
-        )
-    # Written beside the target and then renamed, so that a failure leaves any old file whole.
+        value = read(theta, name)
+        steps = [read(t, name) for t in result.path]
+        arrays[f"theta_{i}"] = value
+        arrays[f"path_{i}"] = np.reshape(steps, (len(steps), *value.shape))
+    _write(path, header, arrays)
+
+
+def _write(path: str | os.PathLike, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Write beside the target and then rename, so that a failure leaves any old file whole."""
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -90,7 +94,8 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("its header is foreign")
             if header["version"] <= VERSION:
-                fields, description = _fields(header, stored), header["description"]
+                fields = _fields(header, stored)
+                description = header["description"]
         except Exception as error:  # zipfile, zlib, json and NumPy each have their own
             raise ValueError(
                 f"{path} is not a saved fit, or is truncated or damaged: {error}"
@@ -101,13 +106,16 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
             f"{VERSION}; upgrade emtheory"
         )
     saved = fields.pop("model")
-    if (model := saved if model is None else model) is None:
+    if model is None:
+        model = saved
+    if model is None:
         raise ValueError(
             f"{path} is a fit of {description}, which is not all the package's own, and the file "
             "holds no code; pass it, as in em.load(path, model=...)"
         )
     require_model(model)
-    if problem := violation(model.constraints, fields["theta"]):
+    problem = violation(model.constraints, fields["theta"])
+    if problem:
         raise ValueError(f"the θ in {path}, a fit of {description}, is not {model!r}'s: {problem}")
     if model is not saved and repr(model) != description:
         warnings.warn(f"{path} is a fit of {description}, not of {model!r}", stacklevel=2)
@@ -115,7 +123,8 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
 
 
 def _fields(header: dict[str, Any], stored: Any) -> dict[str, Any]:
-    names, columns = header["parameters"], _decoded(header["columns"])
+    names = header["parameters"]
+    columns = _decoded(header["columns"])
 
     def params(values: Any) -> Params:
         entries = dict(zip(names, values))
@@ -144,8 +153,10 @@ def _encoded(value: Any) -> Any:
         items = [_encoded(item) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Fixed):
-        name, given, named = "fix", [value.model], dict(value.held)
-    elif _CLASSES.get(name := type(value).__name__) is type(value):
+        name = "fix"
+        given, named = [value.model], dict(value.held)
+    elif type(value) in _CLASSES.values():
+        name = type(value).__name__
         given, named = arguments(value)
     else:
         raise TypeError(f"{value!r} cannot be saved; a column's name must be text or a number")

@@ -44,15 +44,31 @@ class Selection(tables.Report):
         return self.fits[0]
 
     def _parts(self) -> tables.Parts:
-        rows, notes = [["model", "log-lik.", "params", "BIC", "behind"]], []
-        for f in self.fits:
-            doubts = [f"it stopped by {f.reason}"] * (not f.converged)
-            doubts += ["a component rests on very few rows"] * f.spike
-            notes += [f"* {f.model!r}: {', and '.join(doubts)}."] * bool(doubts)
-            bic, least = f.bic or 0, self.best.bic or 0
-            figures = f"{f.log_likelihood:.2f}", str(f.n_parameters), f"{bic:.2f}"
-            rows.append([repr(f.model) + " *" * bool(doubts), *figures, f"{bic - least:.2f}"])
+        rows = [["model", "log-lik.", "params", "BIC", "behind"]]
+        notes = []
+        for fit in self.fits:
+            name = repr(fit.model)
+            doubts = _doubts(fit)
+            if doubts:
+                notes.append(f"* {name}: {', and '.join(doubts)}.")
+                name += " *"
+            figures = f"{fit.log_likelihood:.2f}", str(fit.n_parameters), f"{_bic(fit):.2f}"
+            rows.append([name, *figures, f"{_bic(fit) - _bic(self.best):.2f}"])
         return [], rows, notes + [f"{model!r} was left out: {why}" for model, why in self.left_out]
+
+
+def _bic(fit: Fit) -> float:
+    assert fit.bic is not None  # or it would have been left out
+    return fit.bic
+
+
+def _doubts(fit: Fit) -> list[str]:
+    doubts = []
+    if not fit.converged:
+        doubts.append(f"it stopped by {fit.reason}")
+    if fit.spike:
+        doubts.append("a component rests on very few rows")
+    return doubts
 
 
 def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
@@ -73,8 +89,10 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
     >>> em.select(models, em.datasets.faithful()[:, 1], rng=0).best.model
     GaussianMixture(2)
     """
-    fits, left_out, models = [], [], list(models)
+    models = list(models)
     require_comparable(models)
+    fits = []
+    left_out = []
     for model in models:
         try:
             result, _ = fit_quietly(model, x, **options)
@@ -87,10 +105,9 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
             collapsed = result.reason == "degenerate"
             left_out.append((model, result.message if collapsed else "it has no log-likelihood"))
     if not fits:
-        raise ValueError(
-            "no model is left to compare" + "".join(f"; {m!r}: {why}" for m, why in left_out[:1])
-        )
-    selection = Selection(fits=sorted(fits, key=lambda result: result.bic or 0), left_out=left_out)
+        first = "; {!r}: {}".format(*left_out[0]) if left_out else ""
+        raise ValueError(f"no model is left to compare{first}")
+    selection = Selection(fits=sorted(fits, key=_bic), left_out=left_out)
     if not selection.best.converged:
         warnings.warn(selection.best.message, ConvergenceWarning, stacklevel=2)
     return selection

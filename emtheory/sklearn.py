@@ -57,7 +57,8 @@ class Estimator(DensityMixin, BaseEstimator):
     """
 
     def __init__(self, model: Model, random_state: Any = None) -> None:
-        self.model, self.random_state = model, random_state
+        self.model = model
+        self.random_state = random_state
 
     def fit(self, X: Data, y: Any = None, sample_weight: Any = None) -> "Estimator":
         """The default `fit`. ``y`` is ignored, and weights are frequencies."""
@@ -65,7 +66,9 @@ class Estimator(DensityMixin, BaseEstimator):
         units = self.model.units
         if units != "rows":
             raise TypeError(f"the units of {self.model!r} are {units}, not rows; use em.fit")
-        columns, X, rng = names(X), self._checked(X, reset=True, ensure_min_samples=2), self._rng()
+        columns = names(X)
+        X = self._checked(X, reset=True, ensure_min_samples=2)
+        rng = self._rng()
         result = fit(self.model, X, sample_weight=sample_weight, keep_path=False, rng=rng)
         self.result_ = replace(result, theta=with_columns(result.theta, columns))
         self._like = _without_gaps(self.model.prepare(X), rng)
@@ -110,13 +113,12 @@ class Estimator(DensityMixin, BaseEstimator):
         return self
 
     def __sklearn_tags__(self) -> Any:
-        tags, model = super().__sklearn_tags__(), self.model
-        model = unfixed(model)
+        tags = super().__sklearn_tags__()
+        model = unfixed(self.model)
         # A reader's own model is left to speak for itself.
         own = isinstance(model, MissingNormal) or not is_dataclass(model)
-        tags.input_tags.allow_nan = getattr(model, "missing", own) or getattr(
-            model, "labelled", False
-        )
+        labelled = getattr(model, "labelled", False)
+        tags.input_tags.allow_nan = getattr(model, "missing", own) or labelled
         return tags
 
     def _checked(self, X: Data, reset: bool = False, **options: Any) -> Array:
@@ -137,7 +139,8 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _of_posterior(self, X: Data, name: str) -> Any:
         X = self._checked(X)
-        if not hasattr(q := self.result_.posterior(X), name):
+        q = self.result_.posterior(X)
+        if not hasattr(q, name):
             raise MissingMethod(
                 f"the posterior of {self.model!r} is a {type(q).__name__}, which has no `{name}`; "
                 "use result_.posterior(X)"
@@ -162,7 +165,8 @@ def _nested(thing: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _changed(thing: Any, path: list[str], value: Any) -> Any:
-    (given, named), (name, *rest) = arguments(thing), path
+    given, named = arguments(thing)
+    name, *rest = path
     if name not in named:
         raise ValueError(f"{thing!r} has no argument {name!r}; it has {list(named)}")
     named[name] = _changed(named[name], rest, value) if rest else value

@@ -67,6 +67,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("emtheory."):
             module, name = _MODULES.get(module, module), _CLASSES.get(name, name)
+            if name == "RatioTest":  # its old module still holds the bootstrap
+                module = "emtheory.inference.ratio"
         return super().find_class(module, name)
 
 

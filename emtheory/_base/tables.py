@@ -1,11 +1,13 @@
 """Named arrays and texts as a table, for a terminal and for a notebook."""
 
 import html
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from tabulate import tabulate
 
 _CELL = 'style="text-align:left;vertical-align:top;white-space:pre;font-family:monospace"'
 _WIDTH = 74
@@ -23,34 +25,40 @@ class Report:
     def __repr__(self) -> str:
         above, rows, below = self._parts()
         rows = [[" ".join(cell.splitlines()) for cell in row] for row in rows]
-        first, *rest = (max(map(len, column)) for column in zip(*rows))
-        lines = [
-            (row[0].ljust(first) + "".join(c.rjust(w + 2) for c, w in zip(row[1:], rest))).rstrip()
-            for row in rows
-        ]
-        above, below = ([textwrap.fill(line, _WIDTH) for line in part] for part in (above, below))
-        return "\n\n".join("\n".join(part) for part in (above, lines, below) if part)
+        sides = ["left"] + ["right"] * (len(rows[0]) - 1)
+        parts = _filled(above), _plain(rows, sides), _filled(below)
+        return "\n\n".join(part for part in parts if part)
 
     def _repr_html_(self) -> str:
-        above, rows, below = self._parts()
-        head, *body = (
-            "<tr>" + "".join(_cell(cell, i, j) for j, cell in enumerate(row)) + "</tr>"
-            for i, row in enumerate(rows)
-        )
-        table = f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
-        before, after = ("<br>".join(map(_escaped, part)) for part in (above, below))
+        above, (head, *body), below = self._parts()
+        rows = "".join(_row(row, "td", "normal") for row in body)
+        table = f"<table><thead>{_row(head, 'th', 'bold')}</thead><tbody>{rows}</tbody></table>"
         # These classes keep MathJax from reading a column's name as a formula.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{before}</p>'
-            f'<div style="overflow-x:auto;margin-bottom:0.6em">{table}</div><p>{after}</p></div>'
-        ).replace("<p></p>", "")
+            f'<div class="tex2jax_ignore mathjax_ignore">{_paragraph(above)}'
+            f'<div style="overflow-x:auto;margin-bottom:0.6em">{table}</div>'
+            f"{_paragraph(below)}</div>"
+        )
 
 
-def _cell(content: str, i: int, j: int) -> str:
-    tag, side = "td" if i and j else "th", "right" if j else "left"
-    weight = "normal" if i else "bold"
-    style = f"text-align:{side};font-weight:{weight};white-space:nowrap;padding:0.1em 0.6em"
-    return f'<{tag} style="{style}">{_escaped(content)}</{tag}>'
+def _plain(rows: Sequence[Sequence[str]], sides: Sequence[str] | None = None) -> str:
+    return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True)
+
+
+def _filled(lines: Sequence[str]) -> str:
+    return "\n".join(textwrap.fill(line, _WIDTH) for line in lines)
+
+
+def _paragraph(lines: Sequence[str]) -> str:
+    return f"<p>{'<br>'.join(map(_escaped, lines))}</p>" if lines else ""
+
+
+def _row(cells: Sequence[str], tag: str, weight: str) -> str:
+    """A notebook's style sheet sets each cell, so each needs a style, which tabulate cannot add."""
+    label, *numbers = map(_escaped, cells)
+    style = f"font-weight:{weight};white-space:nowrap;padding:0.1em 0.6em"
+    rest = "".join(f'<{tag} style="text-align:right;{style}">{n}</{tag}>' for n in numbers)
+    return f'<tr><th style="text-align:left;{style}">{label}</th>{rest}</tr>'
 
 
 def _escaped(content: str) -> str:
@@ -59,18 +67,14 @@ def _escaped(content: str) -> str:
 
 
 def text(rows: Mapping[str, Any]) -> str:
-    width = max(map(len, rows), default=0) + 2
-    return "\n".join(
-        f"{name if i == 0 else '':{width}}{line}"
-        for name, value in rows.items()
-        for i, line in enumerate(filter(None, _shown(value).splitlines()))
-    )
+    # NumPy puts blank lines between the matrices of a stack.
+    return _plain([(name, re.sub(r"\n+", "\n", _shown(value))) for name, value in rows.items()])
 
 
 def markup(rows: Mapping[str, Any]) -> str:
     body = "".join(
-        f"<tr><th {_CELL}>{html.escape(name)}</th><td {_CELL}>{html.escape(_shown(v))}</td></tr>"
-        for name, v in rows.items()
+        f"<tr><th {_CELL}>{_escaped(name)}</th><td {_CELL}>{_escaped(_shown(value))}</td></tr>"
+        for name, value in rows.items()
     )
     return f"<table>{body}</table>"
 

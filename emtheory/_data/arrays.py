@@ -1,5 +1,6 @@
 """Turning what users hold into arrays, or saying why that cannot be done."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
@@ -19,7 +20,7 @@ def as_frame(x: Data) -> Any:
         return None
     import narwhals as nw
 
-    if hasattr(x, "iloc") and x.ndim == 2 and not x.columns.is_unique:  # which narwhals refuses
+    if _repeats_a_name(x):
         x = x.set_axis(range(x.shape[1]), axis=1)
     frame = nw.from_native(x, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -27,13 +28,33 @@ def as_frame(x: Data) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
+def _repeats_a_name(x: Data) -> bool:
+    """pandas allows that and narwhals does not, so `as_frame` numbers such a frame's columns."""
+    return hasattr(x, "iloc") and x.ndim == 2 and not x.columns.is_unique
+
+
+def as_native(frame: Any, x: Data) -> Data:
+    """Undo `as_frame`, for a frame that was made from x."""
+    if _repeats_a_name(x):
+        return frame.to_native().set_axis(x.columns[frame.columns], axis=1)
+    return frame.to_native()
+
+
 def names(x: Data) -> tuple | None:
     """The names of the columns of a frame, or of the first in a list of frames."""
     if isinstance(x, list | tuple):
         return names(x[0]) if len(x) else None
-    if not hasattr(frame := as_frame(x), "columns"):
-        return None
-    return tuple(x.columns if hasattr(x, "iloc") else frame.columns)
+    frame = x if _repeats_a_name(x) else as_frame(x)
+    return tuple(frame.columns) if hasattr(frame, "columns") else None
+
+
+def selected(x: Data, columns: tuple) -> Data:
+    """A frame's columns of these names, in this order."""
+    positions = defaultdict(list)
+    for j, name in enumerate(names(x) or ()):
+        positions[name].append(j)
+    # By position, since narwhals would take a name that is a number for one.
+    return as_native(as_frame(x)[:, [j for name in columns for j in positions[name]]], x)
 
 
 def matched(x: Data, columns: tuple | None) -> Data:
@@ -41,10 +62,13 @@ def matched(x: Data, columns: tuple | None) -> Data:
     if isinstance(x, list | tuple):
         columns = columns or names(x)
         return [matched(unit, columns) for unit in x] if columns and names(x) else x
-    if columns is None or (own := names(x)) is None or own == columns or len(own) != len(columns):
+    if columns is None:
+        return x
+    own = names(x)
+    if own is None or own == columns or len(own) != len(columns):
         return x
     if set(own) == set(columns) and len(set(own)) == len(own):
-        return x[list(columns)] if hasattr(x, "iloc") else as_frame(x)[list(columns)].to_native()
+        return selected(x, columns)
     if tuple(range(len(own))) in (own, columns):  # those are positions, not names
         return x
     raise ValueError(
@@ -106,16 +130,18 @@ def as_floats(
             floats[at] = np.nan
         elif isinstance(value, Real | Decimal | np.bool_):
             floats[at] = value
-        elif value in (levels := texts(at[-1] * (len(at) > 1))):
-            floats[at] = FIRST_TEXT + levels.index(value)
         else:
-            wanted = f"one of {list(levels)}" if levels else "a number"
-            raise TypeError(f"{name} holds {value!r} in {place(x, at)}, which is not {wanted}")
+            levels = texts(_column_of(at))
+            if value not in levels:
+                wanted = f"one of {list(levels)}" if levels else "a number"
+                raise TypeError(f"{name} holds {value!r} in {place(x, at)}, which is not {wanted}")
+            floats[at] = FIRST_TEXT + levels.index(value)
     return floats
 
 
 def _values(x: Data, name: str) -> Array:
-    if (frame := as_frame(x)) is None:
+    frame = as_frame(x)
+    if frame is None:
         try:
             return np.asarray(x)
         except ValueError:
@@ -173,11 +199,12 @@ def as_weights(sample_weight: Any, n: int) -> Array:
 
 def take(x: Data, rows: Array) -> Data:
     """The units at these positions."""
-    if hasattr(x, "iloc"):
-        return x.iloc[rows].reset_index(drop=True)
-    if (frame := as_frame(x)) is not None:
-        return frame[rows].to_native()
-    return [x[i] for i in rows] if isinstance(x, list) else x[rows]
+    frame = as_frame(x)
+    if frame is None:
+        return [x[i] for i in rows] if isinstance(x, list) else x[rows]
+    import narwhals as nw
+
+    return as_native(nw.maybe_reset_index(frame[rows]), x)
 
 
 def refuse(x: Data, array: Array, bad: Array, why: str, name: str = "x") -> None:
@@ -214,7 +241,9 @@ def gap_hint(x: Data) -> str:
     elif not hasattr(values, "dtype"):
         return ""
     else:
-        gaps = (values != values) | (values.dtype == object and np.equal(values, None))  # type: ignore[call-overload]
+        gaps = values != values
+        if values.dtype == object:
+            gaps |= np.equal(values, None)  # type: ignore[call-overload]
     if not np.any(gaps):
         return ""
     return f" The cause may be that x holds NaN in {place(x, np.argwhere(gaps)[0])}."
@@ -229,8 +258,12 @@ def lying_down(x: Data) -> int:
 def place(x: Data, index: Any) -> str:
     known = None if isinstance(x, list | tuple) else names(x)
     if known or (len(index) > 1 and np.ndim(x) > 1):
-        return f"row {index[0]}, {column(known, index[-1] * (len(index) > 1))}"
+        return f"row {index[0]}, {column(known, _column_of(index))}"
     return f"row {index[0]}"
+
+
+def _column_of(index: Any) -> int:
+    return index[-1] if len(index) > 1 else 0
 
 
 def column(columns: Sequence | None, j: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.types import Array, Data
-from emtheory._data.arrays import as_frame, names
+from emtheory._data.arrays import as_frame, as_native, names, selected
 
 
 def headings(x: Data) -> Sequence | None:
@@ -20,11 +20,24 @@ def chosen(x: Data, columns: tuple | None) -> Data:
     """A frame's columns of these names, if it has more or fewer. `matched` sees to their order."""
     if columns and isinstance(x, list | tuple) and names(x):
         return [chosen(unit, columns) for unit in x]
-    if not columns or not (own := names(x)) or len(own) == len(columns):
+    own = names(x)
+    if not columns or not own or len(own) == len(columns):
         return x
-    if absent := [name for name in columns if name not in own]:
+    absent = [name for name in columns if name not in own]
+    if absent:
         raise ValueError(f"x lacks the columns {absent}, which were fitted")
-    return x[list(columns)] if hasattr(x, "iloc") else as_frame(x)[list(columns)].to_native()
+    return selected(x, columns)
+
+
+def row_names(x: Data) -> tuple | None:
+    """The index of a frame or a series, in a library that has one."""
+    frame = as_frame(x)
+    if frame is None:
+        return None
+    import narwhals as nw
+
+    index = nw.maybe_get_index(frame)
+    return None if index is None else tuple(index)
 
 
 def library(x: Data) -> str:
@@ -45,7 +58,8 @@ def completed(x: Data, filled: Data) -> Data:
 
     if isinstance(x, list | tuple) and (as_frame(x[0]) is not None or np.ndim(x[0]) > 1):
         return [completed(*pair) for pair in zip(x, filled)]
-    if (frame := as_frame(x)) is None:
+    frame = as_frame(x)
+    if frame is None:
         if isinstance(filled, list) or (isinstance(x, list | tuple) and hasattr(x[0], "shape")):
             return [np.reshape(new, np.shape(old)) for old, new in zip(x, filled)]
         return np.reshape(filled, np.shape(x))
@@ -58,5 +72,4 @@ def completed(x: Data, filled: Data) -> Data:
             table = table.with_columns(column)
     if not hasattr(frame, "columns"):
         return next(table.clone().iter_columns()).alias(frame.name).to_native()
-    copy = table.clone().to_native()
-    return copy.set_axis(x.columns, axis=1) if hasattr(x, "iloc") else copy  # names may repeat
+    return as_native(table.clone(), x)

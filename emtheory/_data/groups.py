@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.types import Array, Data
-from emtheory._data.arrays import LARGEST, as_floats, as_frame, names
+from emtheory._data.arrays import LARGEST, as_floats, as_frame, as_native, names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,18 +87,14 @@ class Groups:
         """A copy of the whole table, in its own container and order, with one column changed."""
         import narwhals as nw
 
-        table, values = self.table, values[np.argsort(self.rows)]
-        if isinstance(table, np.ndarray):
-            table = table.astype(float if table.dtype.kind in "biuf" else object)
+        values = values[np.argsort(self.rows)]
+        if isinstance(self.table, np.ndarray):
+            table = self.table.astype(float if self.table.dtype.kind in "biuf" else object)
             table[:, name] = values
-        elif hasattr(table, "iloc"):
-            table = table.copy()
-            table[name] = values
-        else:
-            frame = as_frame(table)
-            new = nw.new_series(name, values, backend=frame.implementation)
-            table = frame.with_columns(new).to_native()
-        return table
+            return table
+        old = _pick(self.table, name)
+        new = nw.new_series(old.name, values, backend=old.implementation)
+        return as_native(as_frame(self.table).with_columns(new).clone(), self.table)
 
 
 def _as_table(x: Data) -> Data:
@@ -119,7 +115,8 @@ def _as_table(x: Data) -> Data:
 
 def _pick(table: Data, name: Any) -> Any:
     """One column, as an array or a narwhals series. No other column is looked at."""
-    if (known := names(table)) is None:
+    known = names(table)
+    if known is None:
         if not (isinstance(name, int) and 0 <= name < table.shape[1]):
             raise ValueError(
                 f"x has no column {name!r}: it is an array, whose columns are the positions 0 to "
@@ -130,7 +127,7 @@ def _pick(table: Data, name: Any) -> Any:
         raise ValueError(f"x has no column {name!r}; its columns are {list(known)}")
     if known.count(name) > 1:
         raise ValueError(f"x has more than one column {name!r}")
-    return as_frame(table[name]) if hasattr(table, "iloc") else as_frame(table).get_column(name)
+    return as_frame(table)[:, known.index(name)]
 
 
 def _numbers(table: Data, name: Hashable) -> Array:
@@ -147,7 +144,8 @@ def _numbers(table: Data, name: Hashable) -> Array:
         (np.isinf(values), "every value must be finite"),
         (abs(values) > LARGEST, "its variance is out of range; rescale the data"),
     ):
-        for i in np.flatnonzero(bad)[:1]:
+        if bad.any():
+            i = bad.argmax()
             raise ValueError(f"x holds {values[i]:g} in row {i}, column {name!r}: {why}")
     return values
 
@@ -155,14 +153,18 @@ def _numbers(table: Data, name: Hashable) -> Array:
 def _codes(column: Any, name: Hashable) -> tuple[Array, Array]:
     """The distinct labels in ascending order, and each row's place among them."""
     if isinstance(column, np.ndarray):
-        gaps, values = np.ma.getmaskarray(column), np.asarray(column)
+        gaps = np.ma.getmaskarray(column)
+        values = np.asarray(column)
     else:
         gaps = column.is_null().to_numpy()
         plain = column.dtype.is_numeric()
         values = column.to_numpy() if plain else np.fromiter(column.to_list(), object, len(column))
     if values.dtype == object:
         gaps = gaps | [v is None or type(v).__name__ == "NAType" or v != v for v in values]
-    for i in np.flatnonzero(gaps if gaps.any() else values != values)[:1]:
+    else:
+        gaps = gaps | (values != values)
+    if gaps.any():
+        i = gaps.argmax()
         raise ValueError(f"x has a gap in row {i}, column {name!r}: every row needs a group")
     if values.dtype != object:
         return np.unique(values, return_inverse=True)

@@ -1,7 +1,7 @@
 """Directions in which to differentiate θ in its own parameters, and second differences."""
 
-from collections.abc import Callable, Mapping
-from itertools import combinations
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +22,15 @@ def unflatten(entries: Array, like: Params) -> Params:
     return Params({name: part.reshape(like[name].shape) for name, part in zip(like, parts)})
 
 
+def first_difference(f: Callable[[Array], Any], step: Array) -> Array:
+    """How much f rises over one step, at the origin.
+
+    `scipy.differentiate` gives the same, but holds twelve times the memory for a large θ, and takes
+    seven times as many points for a Hessian. Here every point is a pass over the data.
+    """
+    return np.subtract(f(step), f(-step)) / 2
+
+
 class Frame:
     """Directions at θ that keep its constraints and along which f bends by about one nat.
 
@@ -32,7 +41,9 @@ class Frame:
     def __init__(
         self, constraints: Mapping[str, Constraint], theta: Params, f: Function, tick: Callable
     ) -> None:
-        self.theta, self.entries, self.tick = theta, flatten(theta), tick
+        self.theta = theta
+        self.entries = flatten(theta)
+        self.tick = tick
         self.labels = np.array(
             [entry(name, np.array(i)) for name in theta for i in np.ndindex(theta[name].shape)]
         )
@@ -53,7 +64,8 @@ class Frame:
         # EM only nears a boundary. An entry has arrived once f cannot feel a quarter of it.
         up, down = (np.array([along(s * h) for h in np.diag(steps)]) - f(theta) for s in (1, -1))
         inside = (abs(up + down) > 1e-5) | (abs(up - down) > 1e-2) | np.isinf(room)
-        self.basis, self.room = (basis * steps)[:, inside], (room / steps)[inside]
+        self.basis = (basis * steps)[:, inside]
+        self.room = (room / steps)[inside]
         self.on_boundary = ~self.basis.any(axis=1) & _bounded(constraints, theta)
         # This balances the rounding error of a second difference against its truncation error.
         self.h = 10 * (np.finfo(float).eps * (1 + abs(f(theta)))) ** 0.25
@@ -72,23 +84,25 @@ class Frame:
         stretch = 2.0 ** np.clip(np.floor(np.log2(0.1 / self.h)), 0, 3)
         return (4 * self.hessian(f, stretch) - self.hessian(f, 2 * stretch)) / 3
 
-    def bends(self, f: Function, stretch: float = 1) -> Array:
+    def bends(self, f: Function, steps: Iterable[Array]) -> Array:
+        """The second difference of f over each step."""
         centre = f(self.theta)
-        return np.array([f(self.at(a)) - 2 * centre + f(self.at(-a)) for a in stretch * self.steps])
+        return np.array([f(self.at(step)) - 2 * centre + f(self.at(-step)) for step in steps])
 
     def hessian(self, f: Function, stretch: float = 1) -> Array:
-        steps, centre = stretch * self.steps, f(self.theta)
-        result = np.diag(self.bends(f, stretch))
-        for i, j in combinations(range(len(steps)), 2):
-            both = steps[i] + steps[j]
-            bend = f(self.at(both)) - 2 * centre + f(self.at(-both))
-            result[i, j] = result[j, i] = (bend - result[i, i] - result[j, j]) / 2
+        """The bend along a + b is H(a, a) + 2 H(a, b) + H(b, b), which gives H(a, b)."""
+        steps = stretch * self.steps
+        alone = self.bends(f, steps)
+        i, j = np.triu_indices(len(steps), 1)
+        together = self.bends(f, (steps[a] + steps[b] for a, b in zip(i, j)))
+        result = np.diag(alone)
+        result[i, j] = result[j, i] = (together - alone[i] - alone[j]) / 2
         return result / (stretch * self.h) ** 2
 
     def gradient(self, f: Callable[[Params], Array | float]) -> Array:
-        """Central differences, with the directions on the last axis."""
-        slopes = [np.subtract(f(self.at(a)), f(self.at(-a))) for a in self.steps]
-        return np.stack(slopes, axis=-1) / (2 * self.h)
+        """The slopes of f, with the directions on the last axis."""
+        rises = [first_difference(lambda a: f(self.at(a)), step) for step in self.steps]
+        return np.stack(rises, axis=-1) / self.h
 
     def decorrelate(self, hessian: Array) -> None:
         """Turn to the Hessian's axes. An intercept and a slope can differ by little but noise."""

@@ -34,7 +34,8 @@ def check(exercise: str, answer: Callable[..., Any]) -> None:
     >>> exercises.check("jensen-bug", lambda joint, weights: ...)
     Not yet. <lambda> returns nothing so far.
     """
-    if (test := _checks().get(exercise)) is None:
+    test = _checks().get(exercise)
+    if test is None:
         raise ValueError(f"no exercise is named {exercise!r}; there are {', '.join(_checks())}")
     if not callable(answer):
         raise TypeError("pass your function itself, without calling it")

@@ -16,7 +16,9 @@ class Attempt:
     """Call it as you would the answer. It remembers the call, to quote it if a check fails."""
 
     def __init__(self, answer: Callable[..., Any]) -> None:
-        self._answer, self._call, self.last = answer, "", ""
+        self._answer = answer
+        self._call = ""
+        self.last = ""
 
     def __call__(self, *arguments: Any) -> Any:
         name = getattr(self._answer, "__name__", "answer")
@@ -25,8 +27,8 @@ class Attempt:
             # A copy, so that an answer which works in place cannot change what it is held to.
             result = self._answer(*copy.deepcopy(arguments))
         except Exception as error:
-            lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[1:2]]
-            where = "".join(f", at `{line}`" for line in lines if line)
+            frames = traceback.extract_tb(error.__traceback__)  # the first is this method's
+            where = f", at `{frames[1].line}`" if len(frames) > 1 and frames[1].line else ""
             raise Wrong(f"{self._call} raised {type(error).__name__}: {error}{where}.") from None
         if result is None or result is ...:
             raise Wrong(f"{name} returns nothing so far.")
@@ -35,10 +37,13 @@ class Attempt:
 
     def expect(self, what: str, got: Any, wanted: Any, rtol: float = 1e-6, atol: float = 0) -> None:
         """`what` names the quantity, as in "the variances"."""
-        got, wanted = np.asarray(got, dtype=float), np.asarray(wanted, dtype=float)
+        got = np.asarray(got, dtype=float)
+        wanted = np.asarray(wanted, dtype=float)
         shapes = f"{what} should have shape {wanted.shape}, but yours has {got.shape}"
         self.require(got.shape == wanted.shape, shapes)
-        for at in map(tuple, np.argwhere(~np.isclose(got, wanted, rtol, atol + 1e-12))[:1]):
+        wrong = ~np.isclose(got, wanted, rtol, atol + 1e-12)
+        if wrong.any():
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
             entry = f"entry {[*map(int, at)]} of " if at else ""
             self.require(False, f"{entry}{what} should be {wanted[at]:.7g}, not {got[at]:.7g}")
 

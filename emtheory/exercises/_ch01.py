@@ -10,7 +10,8 @@ from emtheory.exercises._attempt import Attempt
 
 def first_bug(responsibilities: Attempt, rng: Rng) -> None:
     for K in 2, 3:
-        x, weights = rng.uniform(50, 90, 4), rng.dirichlet(np.full(K, 3))
+        x = rng.uniform(50, 90, 4)
+        weights = rng.dirichlet(np.full(K, 3))
         means, sds = rng.uniform(50, 90, K), rng.uniform(5, 12, K)
         wanted = softmax(np.log(weights) + norm.logpdf(x[:, None], means, sds), axis=1)
         got = responsibilities(x, weights, means, sds**2)
@@ -19,7 +20,8 @@ def first_bug(responsibilities: Attempt, rng: Rng) -> None:
 
 def first_hard(step: Attempt, rng: Rng) -> None:
     for theta in ([0.8, 0.2], [55, 80], [9, 6]), ([0.2, 0.5, 0.3], [50, 70, 85], [8, 4, 6]):
-        x, (weights, means, sds) = rng.uniform(40, 95, 60), np.array(theta, dtype=float)
+        x = rng.uniform(40, 95, 60)
+        weights, means, sds = np.array(theta, dtype=float)
         kinds = (weights * norm.pdf(x[:, None], means, sds)).argmax(axis=1)
         groups = [x[kinds == j] for j in range(len(weights))]
         wanted = np.transpose([(len(g) / len(x), g.mean(), g.var()) for g in groups])

@@ -17,7 +17,8 @@ def likelihood_bug(ell: Attempt, rng: Rng) -> None:
 def likelihood_held_out(held_out: Attempt, rng: Rng) -> None:
     # The groups are so far apart that the best mixture fits each one separately.
     short, long = rng.normal(50, 3, 20), rng.normal(90, 4, 30)
-    train, test = np.r_[short, long], rng.normal([50, 50, 90, 90, 90], 5)
+    train = np.r_[short, long]
+    test = rng.normal([50, 50, 90, 90, 90], 5)
     for groups in [train], [short, long]:
         density = sum(len(g) / len(train) * norm.pdf(test, g.mean(), g.std()) for g in groups)
         got = held_out(len(groups), train, test)

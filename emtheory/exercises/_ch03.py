@@ -8,7 +8,8 @@ from emtheory.exercises._attempt import Attempt
 
 def marginal_average(evidence: Attempt, rng: Rng) -> None:
     for size in 2, 3, 5:
-        prior, x_given_z = rng.dirichlet(np.ones(size)), rng.uniform(0.1, 0.9, size)
+        prior = rng.dirichlet(np.ones(size))
+        x_given_z = rng.uniform(0.1, 0.9, size)
         wanted = np.average(x_given_z, weights=prior)
         evidence.expect("the marginal", evidence(prior, x_given_z), wanted)
 

@@ -21,8 +21,11 @@ def em_zeros(step: Attempt, rng: Rng) -> None:
 
 def em_bug(step: Attempt, rng: Rng) -> None:
     for K in 2, 3:
-        x, m, v = rng.normal(size=7), rng.normal(size=K), rng.uniform(0.5, 2, K)
-        w, model = rng.dirichlet([3] * K), GaussianMixture(K)
+        x = rng.normal(size=7)
+        m = rng.normal(size=K)
+        v = rng.uniform(0.5, 2, K)
+        w = rng.dirichlet([3] * K)
+        model = GaussianMixture(K)
         old = Params(weights=w, means=m[:, None], covariances=v[:, None, None])
         new = model.m_step(old, x, model.posterior(old, x))
         weights, means, variances = step(x, w, m, v)

@@ -8,8 +8,10 @@ from emtheory.exercises._attempt import Attempt
 
 
 def mcem_parallel(sweep: Attempt, rng: Rng) -> None:
-    b, J = np.array([2.0, 1.0, -1.0]), np.array([[0.0, -3, 1], [-3, 0, 0.5], [1, 0.5, 0]])
-    z, states = np.zeros((5000, 3)), np.indices((2, 2, 2)).reshape(3, -1).T
+    b = np.array([2.0, 1.0, -1.0])
+    J = np.array([[0.0, -3, 1], [-3, 0, 0.5], [1, 0.5, 0]])
+    z = np.zeros((5000, 3))
+    states = np.indices((2, 2, 2)).reshape(3, -1).T
     for fresh in rng.spawn(30):  # the answer gets a copy, so `rng` itself would repeat
         z = np.asarray(sweep(b, J, z, fresh), dtype=float)
         sweep.require(z.shape == (5000, 3), "the result should have the shape of z")

@@ -17,7 +17,8 @@ def info_bug(error_bars: Attempt, rng: Rng) -> None:
 def info_supplemented(supplemented: Attempt, rng: Rng) -> None:
     for size in 2, 3:
         observed, missing = (np.cov(rng.normal(size=(size, 8))) for _ in range(2))
-        top, J = rng.uniform(1, 2, size), np.linalg.solve(observed + missing, missing)
+        top = rng.uniform(1, 2, size)
+        J = np.linalg.solve(observed + missing, missing)
 
         def F(theta: Array, top: Array = top, J: Array = J) -> Array:
             return top + J @ np.sin(theta - top)

@@ -15,14 +15,16 @@ class _Posterior(Gamma):
 
 def own_posterior(posterior: Attempt, rng: Rng) -> None:
     for rate in 0.5, 3.0:
-        x, z = rng.integers(0, 7, 4), rng.uniform(0.2, 3, 4)
+        x = rng.integers(0, 7, 4)
+        z = rng.uniform(0.2, 3, 4)
         joint = stats.gamma.logpdf(z, 2, scale=1 / 2) + stats.poisson.logpmf(x, rate * z)
         wanted = joint - stats.nbinom.logpmf(x, 2, 2 / (2 + rate))
         posterior.expect(f"log q at z = {z.round(2)}", posterior(rate, x).log_prob(z), wanted)
 
 
 def own_df(new_df: Attempt, rng: Rng) -> None:
-    rates, grid = rng.uniform(1, 9, 4), np.linspace(0.5, 6, 2201)
+    rates = rng.uniform(1, 9, 4)
+    grid = np.linspace(0.5, 6, 2201)
     q = _Posterior(np.full(4, 2.5), rates)
     Q = q.expect(lambda z: stats.gamma.logpdf(z[:, None], grid / 2, scale=2 / grid)).sum(axis=0)
     new_df.expect("ν", new_df(q), grid[Q.argmax()], atol=0.005)

@@ -15,7 +15,8 @@ def families_lognormal(answer: Attempt, rng: Rng) -> None:
         Attempt, (family.log_density, family.statistics, family.maximize)
     )
     for K in 2, 3:
-        x, counts = rng.uniform(0.5, 9, (4, 1)), rng.integers(1, 6, (4, K))
+        x = rng.uniform(0.5, 9, (4, 1))
+        counts = rng.integers(1, 6, (4, K))
         theta = Params(centres=rng.normal(size=K), variances=rng.uniform(0.5, 2, K))
         wanted = stats.lognorm.logpdf(x, theta.variances**0.5, scale=np.exp(theta.centres))
         density.expect("the log density", density(theta, x), wanted)

@@ -9,7 +9,8 @@ from emtheory.exercises._attempt import Attempt
 
 def mix_diagonal_floor(floored: Attempt, rng: Rng) -> None:
     for d, rank, eps in (2, 1, 0.01), (3, 2, 0.5), (2, 9, 0.01):
-        root, floor = rng.normal(size=(d, rank)), eps * np.eye(d)
+        root = rng.normal(size=(d, rank))
+        floor = eps * np.eye(d)
         S = root @ root.T
         wanted = (S + floor + linalg.polar(S - floor)[1]) / 2  # max(a, b) = (a + b + |a − b|) / 2
         floored.expect("the covariance", floored(S, eps), wanted, atol=1e-9)

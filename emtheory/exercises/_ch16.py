@@ -9,7 +9,9 @@ from emtheory.exercises._attempt import Attempt
 
 def hmm_bug(moves: Attempt, rng: Rng) -> None:
     for T, K in (2, 2), (4, 2), (4, 3):
-        pi, A, e = rng.dirichlet(np.ones(K)), rng.dirichlet(np.ones(K), K), rng.random((T, K))
+        pi = rng.dirichlet(np.ones(K))
+        A = rng.dirichlet(np.ones(K), K)
+        e = rng.random((T, K))
         z, log_joint = _paths(pi, A, np.log(e))
         wanted = np.zeros((K, K))
         np.add.at(wanted, (z[:, :-1], z[:, 1:]), special.softmax(log_joint)[:, None])

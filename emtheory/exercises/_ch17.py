@@ -8,7 +8,9 @@ from emtheory.exercises._attempt import Attempt
 
 def factor_bug(loadings: Attempt, rng: Rng) -> None:
     for n, d, L in (3, 2, 1), (7, 4, 2):
-        x, m, root = rng.normal(size=(n, d)), rng.normal(size=(n, L)), rng.normal(size=(L, L))
+        x = rng.normal(size=(n, d))
+        m = rng.normal(size=(n, L))
+        root = rng.normal(size=(L, L))
         # Regress on 2L points per unit, which have the posterior's mean and covariance.
         z = np.vstack([m + np.sqrt(L) * offset for offset in (*root, *-root)])
         wanted = np.linalg.lstsq(z, np.tile(x, (2 * L, 1)))[0].T

@@ -8,7 +8,8 @@ from emtheory.exercises._attempt import Attempt
 
 def scale_bug(means: Attempt, rng: Rng) -> None:
     for K, cuts in (2, [6]), (3, [2, 7]):
-        x, r = np.sort(rng.normal(size=12)), rng.dirichlet(np.ones(K), 12)
+        x = np.sort(rng.normal(size=12))
+        r = rng.dirichlet(np.ones(K), 12)
         blocks = list(zip(np.split(x, cuts), np.split(r, cuts)))
         means.expect("the means", means(blocks), [np.average(x, weights=w) for w in r.T])
 

@@ -9,7 +9,9 @@ from emtheory.exercises._attempt import Attempt
 
 def rel_ecm(cm_steps: Attempt, rng: Rng) -> None:
     for n in 4, 7:  # least squares, with a row for each reading in each component
-        x, r, v = rng.normal(2, 3, n), rng.dirichlet([1, 1], n), rng.uniform([0.5, 4], [1, 9])
+        x = rng.normal(2, 3, n)
+        r = rng.dirichlet([1, 1], n)
+        v = rng.uniform([0.5, 4], [1, 9])
         roots = np.sqrt(r / v)
         (mu,), *_ = np.linalg.lstsq(roots.reshape(-1, 1), (roots * x[:, None]).ravel())
         mean, variances = cm_steps(x, r, v)

@@ -16,7 +16,8 @@ def effects_bug(noise: Attempt, rng: Rng) -> None:
 
 def effects_expand(step: Attempt, rng: Rng) -> None:
     for sizes in np.array([4, 4, 4]), np.array([1, 2, 9, 5]):
-        means, (D, s) = rng.normal(size=len(sizes)), rng.uniform(0.5, 2, 2)
+        means = rng.normal(size=len(sizes))
+        D, s = rng.uniform(0.5, 2, 2)
         kept = D / (D + s / sizes)
         # Two points per group have the posterior's mean and variance. Regress the rows on them.
         z = kept * means + np.array([[1], [-1]]) * np.sqrt((1 - kept) * D)

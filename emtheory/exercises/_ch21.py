@@ -8,7 +8,8 @@ from emtheory.exercises._attempt import Attempt
 
 def state_space_bug(lag_one: Attempt, rng: Rng) -> None:
     for L in 1, 2, 3:
-        A, (Gamma, V) = rng.normal(size=(L, L)), (_covariance(L, rng) for _ in range(2))
+        A = rng.normal(size=(L, L))
+        Gamma, V = (_covariance(L, rng) for _ in range(2))
         # Two states in a row, of which later data tell only about the second.
         precision = np.linalg.inv(np.block([[V, V @ A.T], [A @ V, A @ V @ A.T + Gamma]]))
         precision[L:, L:] += _covariance(L, rng)
@@ -18,7 +19,9 @@ def state_space_bug(lag_one: Attempt, rng: Rng) -> None:
 
 def state_space_joseph(update: Attempt, rng: Rng) -> None:
     for L, d, size in (1, 1, 1), (3, 2, 1), (2, 3, 1), (1, 1, 1e18):
-        P, W, Sigma = size * _covariance(L, rng), rng.normal(size=(d, L)), _covariance(d, rng)
+        P = size * _covariance(L, rng)
+        W = rng.normal(size=(d, L))
+        Sigma = _covariance(d, rng)
         wanted = np.linalg.inv(np.linalg.inv(P) + W.T @ np.linalg.solve(Sigma, W))
         update.expect("the filter's covariance", update(P, W, Sigma), wanted)
 

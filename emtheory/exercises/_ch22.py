@@ -11,7 +11,8 @@ from emtheory.exercises._attempt import Attempt
 def gallery_ability(ability: Attempt, rng: Rng) -> None:
     t = np.linspace(-8, 8, 801)
     for x in np.array([1, 1, 1]), np.array([0, 1, 0, 0]):
-        alpha, beta = rng.normal(size=len(x)), rng.uniform(0.5, 1.2, len(x))
+        alpha = rng.normal(size=len(x))
+        beta = rng.uniform(0.5, 1.2, len(x))
         answers = stats.bernoulli.pmf(x, special.expit(alpha + np.outer(t, beta))).prod(axis=1)
         q = stats.norm.pdf(t) * answers
         mean, square = np.array([t, t**2]) @ q / q.sum()
@@ -22,6 +23,7 @@ def gallery_ability(ability: Attempt, rng: Rng) -> None:
 def gallery_moved(lucy_step: Attempt, rng: Rng) -> None:
     for d in 2, 3:
         A = 0.6 * np.eye(d) + 0.3 * np.eye(d, k=-1)
-        x, old = rng.integers(1, 9, d), rng.uniform(1, 5, d)
+        x = rng.integers(1, 9, d)
+        old = rng.uniform(1, 5, d)
         photons = Multinomial(x, A * old).expect(lambda z: z).sum(axis=0)
         lucy_step.expect("the new scene", lucy_step(A, x, old), photons / A.sum(axis=0))

@@ -1,8 +1,6 @@
 """The one entry point: choose starts, run an algorithm, report the best run."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -11,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from emtheory._base.errors import ConvergenceWarning
 from emtheory._base.params import Params, columns_of, with_columns
+from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Seed, Theta
 from emtheory._data.arrays import lying_down, matched, whole
 from emtheory.algorithms import EM, Anderson
@@ -129,7 +128,7 @@ def fit_quietly(
     restarts = restarts if restarts is None else whole("restarts", restarts)
 
     problem = _problem(model, matched(x, columns_of(init)), sample_weight, algorithm)
-    with _bar(progress) as report:
+    with counter("EM", " steps", bool(progress)) as report:
         options = Options(algorithm, tol, max_iter, keep_path, np.random.default_rng(rng), report)
         if init is not None:
             runs = [Run(problem, options, starts.given(problem, init))]
@@ -233,19 +232,3 @@ def _frozen(values: ArrayLike) -> Array:
     array = np.array(values)
     array.flags.writeable = False
     return array
-
-
-@contextmanager
-def _bar(shown: bool) -> Iterator[Callable[[float], None]]:
-    """A function to call with the objective after each step."""
-    if not shown:
-        yield lambda value: None
-        return
-    from tqdm import tqdm
-
-    def report(value: float) -> None:
-        bar.set_postfix_str(f"objective {value:.10g}", refresh=False)
-        bar.update()
-
-    with tqdm(desc="EM", unit=" steps") as bar:
-        yield report

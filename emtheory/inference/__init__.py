@@ -1,7 +1,8 @@
 """How far to trust a fit: by large-sample theory, by resampling, and by imputation."""
 
 from emtheory.inference.imputation import Pooled, impute, pool
-from emtheory.inference.resampling import Bootstrap, RatioTest, bootstrap, likelihood_ratio_test
+from emtheory.inference.ratio import RatioTest, likelihood_ratio_test
+from emtheory.inference.resampling import Bootstrap, bootstrap
 from emtheory.inference.standard import (
     Covariance,
     Information,

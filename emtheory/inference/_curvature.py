@@ -67,18 +67,13 @@ class Curvature:
             raise ValueError(f"method must be one of {_METHODS}, not {method!r}")
         problem = Problem.of(model, matched(x, columns_of(theta)), weights)
         self.problem = problem
-        self.problems = [NOT_FREQUENCIES] * (not problem.units.are_frequencies)
+        self.problems = [] if problem.units.are_frequencies else [NOT_FREQUENCIES]
         theta, _ = checked_inputs(model, theta, problem.x)
         coordinates = Coordinates(model.constraints, theta)
         self.by_score = (
             method == "oakes" and problem.has_statistics and defines(model, "expected_score")
         )
-        if coordinates.size > (most := MOST_PARAMETERS if self.by_score else MOST_WITHOUT_SCORE):
-            raise ValueError(
-                f"θ has {coordinates.size:,} free parameters; the limit is {most:,}"
-                + ", without `expected_score` and method='oakes'" * (not self.by_score)
-                + ". em.bootstrap has no limit"
-            )
+        _require_few_enough(coordinates.size, self.by_score)
         self.free = flatten(coordinates.free)
         q = _usable_posterior(problem, theta) if method == "hessian" else problem.posterior(theta)
         q = q if by_Q else None
@@ -106,12 +101,13 @@ class Curvature:
             return problem.Q(t, q) if q else problem.value(t)
 
         self.frame = frame = Frame(problem.model.constraints, theta, f, tick)
-        self.score, self.complete = np.zeros(0), np.zeros((0, 0))
-        self.observed = self.complete
+        self.score = np.zeros(0)
+        self.complete = self.observed = np.zeros((0, 0))
         if not frame.basis.size or (self.by_score and self._from_the_score(f, q)):
             return
         frame.decorrelate(frame.hessian(f))
-        self.score, self.complete = frame.gradient(f), -frame.precise_hessian(f)
+        self.score = frame.gradient(f)
+        self.complete = -frame.precise_hessian(f)
         observed = _observed(problem, frame, q, self.complete, method)
         self.observed = (observed + observed.T) / 2
 
@@ -134,8 +130,9 @@ class Curvature:
 
         given = own if q is None else partial(problem.statistics, q=q)
         frame.decorrelate(-minus_hessian(given))
-        self.score, self.complete = frame.gradient(f), minus_hessian(given)
-        bends = -frame.bends(f) / frame.h**2
+        self.score = frame.gradient(f)
+        self.complete = minus_hessian(given)
+        bends = -frame.bends(f, frame.steps) / frame.h**2
         if not np.allclose(self.complete.diagonal(), bends, rtol=1e-2, atol=1e-3):
             self.problems.append(
                 "`expected_score` is not the slope of Q, so it was not used. It is wrong, or has "
@@ -166,7 +163,9 @@ class Curvature:
 
     def root(self) -> tuple[Array, list[str]]:
         """R with R Rᵀ the covariance of θ's entries, NaN where there is none; and any warnings."""
-        frame, curved, problems = self.frame, ~self.flat, list(self.problems)
+        frame = self.frame
+        curved = ~self.flat
+        problems = list(self.problems)
         root = self.axes[:, curved] / np.sqrt(abs(self.values[curved]))
         loose = (abs(self.axes[:, self.flat]) > 1e-2 * row_sizes(self.axes)).any(axis=1)
         # A direction may only be nearly flat, and then leaving it out would understate an error.
@@ -189,10 +188,22 @@ class Curvature:
             problems.append(
                 "The information is singular, so these are not identified, or are nearing a "
                 f"boundary, and are NaN: {_some(frame.labels[loose])}."
-                + " A rotation, or another change of basis, of the latents fits as well."
-                * self.rotates
             )
+            if self.rotates:
+                problems[-1] += (
+                    " A rotation, or another change of basis, of the latents fits as well."
+                )
         return np.column_stack([root, np.where(loose | frame.on_boundary, np.nan, 0)]), problems
+
+
+def _require_few_enough(size: int, by_score: bool) -> None:
+    most = MOST_PARAMETERS if by_score else MOST_WITHOUT_SCORE
+    if size > most:
+        case = "" if by_score else ", without `expected_score` and method='oakes'"
+        raise ValueError(
+            f"θ has {size:,} free parameters; the limit is {most:,}{case}. "
+            "em.bootstrap has no limit"
+        )
 
 
 def _usable_posterior(problem: Problem, theta: Params) -> Distribution | None:
@@ -209,9 +220,10 @@ def _observed(
 ) -> Array:
     if method == "hessian" or q is None:
         return -frame.hessian(problem.value)
-    missing = {"oakes": _oakes, "louis": _louis}.get(method)
-    if missing:
-        return complete - missing(problem, frame)
+    if method == "oakes":
+        return complete - _oakes(problem, frame)
+    if method == "louis":
+        return complete - _louis(problem, frame)
     return complete - complete @ _em_jacobian(problem, frame)
 
 
@@ -227,9 +239,10 @@ def _oakes(problem: Problem, frame: Frame) -> Array:
 
 def _louis(problem: Problem, frame: Frame) -> Array:
     """The posterior variance of the complete-data score, summed over units."""
-    q, size = problem.posterior(frame.theta), frame.basis.shape[1]
-    mean, second = np.zeros((len(problem.x), size)), np.zeros((size, size))
-    for w, z in q.nodes():
+    size = frame.basis.shape[1]
+    mean = np.zeros((len(problem.x), size))
+    second = np.zeros((size, size))
+    for w, z in problem.posterior(frame.theta).nodes():
         scores = frame.gradient(partial(_log_joint, problem, z))
         scores[w == 0] = 0
         mean += w[:, None] * scores

@@ -20,8 +20,8 @@ from emtheory.fitting.result import Fit
 
 def labelled(result: Fit, x: Data, prepared: Data) -> Iterator[tuple[str, str, tuple]]:
     """The label, name and index of each entry, but for those that a matrix's pattern implies."""
-    model, columns = result.model, result.columns or headings(x)
-    columns = columns or range(width(prepared, model.units))
+    model = result.model
+    columns = result.columns or headings(x) or range(width(prepared, model.units))
     for name, value in result.theta.items():
         c = unheld(model.constraints.get(name, Real()))
         shown = c.free(value.shape) if hasattr(c, "kind") else np.ones(value.shape, dtype=bool)

@@ -13,12 +13,12 @@ from emtheory._base import tables
 from emtheory._base.params import Params, columns_of
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Rng, Seed
-from emtheory._data.arrays import as_floats, matched, names, whole
-from emtheory._data.frames import completed
+from emtheory._data.arrays import as_floats, matched, names, take, whole
+from emtheory._data.frames import completed, row_names
 from emtheory.derivation.shortcuts import defines, missing
 from emtheory.fitting.result import Fit
 from emtheory.inference._entries import grid, own_problem, tail
-from emtheory.inference.resampling import refits, report_failures
+from emtheory.inference._refits import Refits
 
 
 def impute(
@@ -55,19 +55,20 @@ def impute(
             "impute takes no sample_weight, since each repeat of a row needs draws of its own; "
             "repeat the rows, and fit and impute those"
         )
-    draws, rng, reasons = whole("draws", draws), np.random.default_rng(rng), Counter[str]()
-    problem, model, copies = own_problem(result, x, None), result.model, []
-    ordered, kind = matched(x, columns_of(result.theta)), "rows"
-    if len(problem) == 1 or model.count_observations(problem.x).max() > 1:
-        kind = "parametric"
-    attempts = islice(refits(result, problem, kind, rng, reasons, options), 2 * draws + 10)
+    draws = whole("draws", draws)
+    problem = own_problem(result, x, None)
+    has_sequences = len(problem) == 1 or result.model.count_observations(problem.x).max() > 1
+    refits = Refits(rng, options)
+    attempts = refits.of_replicates(result, problem, "parametric" if has_sequences else "rows")
+    thetas = (theta for theta in islice(attempts, 2 * draws + 10) if theta is not None)
+    ordered = matched(x, columns_of(result.theta))
+    copies = []
     with counter("Imputation", " copies", progress, draws) as tick:
-        for theta in islice(filter(None, attempts), draws):
-            copies.append(
-                matched(completed(ordered, _filled(model, theta, problem.x, rng)), names(x))
-            )
+        for theta in islice(thetas, draws):
+            filled = _filled(result.model, theta, problem.x, refits.rng)
+            copies.append(matched(completed(ordered, filled), names(x)))
             tick()
-    report_failures(len(copies), reasons, draws)
+    refits.report(len(copies), least=draws)
     return copies
 
 
@@ -159,13 +160,15 @@ def pool(estimates: ArrayLike, variances: ArrayLike, *, df: float | None = None)
             f"estimates has shape {q.shape}, but variances {u.shape}; give one variance for each "
             "estimate, such as the diagonal of a covariance matrix"
         )
-    if (m := len(q)) < 2:
+    m = len(q)
+    if m < 2:
         raise ValueError(f"pooling needs at least 2 imputations along the first axis, not {m}")
     if not (np.isfinite(q).all() and np.isfinite(u).all() and (u >= 0).all()):
         raise ValueError("estimates must be finite, and variances finite and not negative")
     if df is not None and not df > 0:
         raise ValueError(f"df must be positive, not {df}")
-    within, between = u.mean(axis=0), (q - q[0]).var(axis=0, ddof=1)
+    within = u.mean(axis=0)
+    between = (q - q[0]).var(axis=0, ddof=1)
     total = within + (1 + 1 / m) * between
     share = (1 + 1 / m) * between / np.where(total > 0, total, 1)
     with np.errstate(divide="ignore"):
@@ -173,7 +176,10 @@ def pool(estimates: ArrayLike, variances: ArrayLike, *, df: float | None = None)
         if df is not None:
             inverse = inverse + (1 + 2 / (df + 1)) / df / (1 - share)
         freedom = 1 / inverse
-    named = named if q.ndim == 2 else None
+    if named and q.ndim == 2:
+        labels = [str(name) for name in named]
+    else:
+        labels = [str(list(index)) if index else "" for index in np.ndindex(q.shape[1:])]
     return Pooled(
         estimate=q.mean(axis=0),
         within=within,
@@ -181,22 +187,30 @@ def pool(estimates: ArrayLike, variances: ArrayLike, *, df: float | None = None)
         standard_error=np.sqrt(total),
         df=freedom,
         missing_information=share + (1 - share) * 2 / (freedom + 3),
-        _labels=[str(name) for name in named or (list(i) or "" for i in np.ndindex(q.shape[1:]))],
+        _labels=labels,
     )
 
 
 def _names(estimates: Any) -> Any:
     """A frame's columns, or the index of the first in a list of pandas series."""
-    first = estimates[0] if isinstance(estimates, list | tuple) else None
-    return tuple(getattr(first, "index", ())) if hasattr(first, "iloc") else names(estimates)
+    return row_names(estimates[0]) if _are_indexed(estimates) else names(estimates)
+
+
+def _are_indexed(values: Any) -> bool:
+    return isinstance(values, list | tuple) and len(values) > 0 and all(map(row_names, values))
 
 
 def _in_order(values: Any, named: tuple | None) -> Any:
-    if not (isinstance(values, list | tuple) and all(hasattr(v, "iloc") for v in values)):
-        return matched(values, named)
-    for one in values:
-        if Counter(one.index) != Counter(named):
-            raise ValueError(f"one copy has the entries {list(one.index)}, and another {named}")
-    return matched(
-        [v if tuple(v.index) == named else v.loc[[*(named or ())]] for v in values], None
-    )
+    if named and _are_indexed(values):
+        return matched([_reindexed(one, named) for one in values], None)
+    return matched(values, named)
+
+
+def _reindexed(one: Data, named: tuple) -> Data:
+    own = row_names(one) or ()
+    if own == named:
+        return one
+    positions = {name: i for i, name in enumerate(own)}
+    if Counter(own) != Counter(named) or len(positions) < len(own):
+        raise ValueError(f"one copy has the entries {list(own)}, and another {named}")
+    return take(one, np.array([positions[name] for name in named]))

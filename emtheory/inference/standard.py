@@ -103,17 +103,21 @@ def information(
     """
     c = Curvature(model, theta, x, sample_weight, method, progress)
     frame, free = c.frame, c.free
-    inverse = np.linalg.pinv(frame.basis[free] / (size := row_sizes(frame.basis[free]))) / size.T
+    size = row_sizes(frame.basis[free])
+    inverse = np.linalg.pinv(frame.basis[free] / size) / size.T
     inverse[:, frame.on_boundary[free]] = np.nan
     complete, observed = (inverse.T @ matrix @ inverse for matrix in (c.complete, c.observed))
-    known = np.isfinite(c.complete).all()
-    ratio = np.linalg.lstsq(c.complete, c.complete - c.observed)[0] if known else c.complete
+    if np.isfinite(c.complete).all():
+        ratio = np.linalg.lstsq(c.complete, c.complete - c.observed)[0]
+        fractions = np.sort(np.linalg.eigvals(ratio).real)[::-1]
+    else:
+        fractions = np.full(len(c.complete), np.nan)
     return Information(
         labels=frame.labels[free].tolist(),
         complete=complete,
         missing=complete - observed,
         observed=observed,
-        fractions=np.sort(np.linalg.eigvals(ratio).real)[::-1] if known else ratio.diagonal(),
+        fractions=fractions,
         kind=c.kind,
         boundary=frame.labels[frame.on_boundary].tolist(),
     )

@@ -72,8 +72,10 @@ class Summary(tables.Report):
 def summarise(
     result: Fit, x: Data, level: float, sample_weight: Any, progress: bool | None
 ) -> Summary:
-    z, problem = -ndtri(tail(level)), own_problem(result, x, sample_weight)
-    model, theta, entries = result.model, result.theta, list(labelled(result, x, problem.x))
+    z = -ndtri(tail(level))
+    problem = own_problem(result, x, sample_weight)
+    model, theta = result.model, result.theta
+    entries = list(labelled(result, x, problem.x))
     try:
         if result.reason == "degenerate":
             raise ValueError("the fit collapsed")
@@ -116,7 +118,8 @@ def _needs(result: Fit) -> str:
 def _interval(value: Array, reach: Array, constraint: Constraint) -> Array:
     """A Wald interval on the scale that has no ends, which is log or logit, carried back."""
     low, high = constraint.bounds(value.shape)
-    steps, above = np.array([-reach, reach]), value - low
+    steps = np.array([-reach, reach])
+    above = value - low
     with np.errstate(all="ignore"):
         share = above / (high - low)
         by_logit = low + (high - low) * expit(logit(share) + steps / (above * (1 - share)))
@@ -131,8 +134,12 @@ def _heading(result: Fit) -> list[str]:
         lines.append(f"log-likelihood = {result.log_likelihood:.3f}")
         if result.frequencies and result.bic is not None:
             lines[-1] += f", AIC = {result.aic:.2f}, BIC = {result.bic:.2f}"
-    if (count := len(result.starts)) > 1 and result.reason != "degenerate":
+    count = len(result.starts)
+    if count == 1:
+        lines.append("1 start")
+    elif count > 1 and result.reason != "degenerate":
         agreed = np.sum(result.starts > result.starts[0] - _SAME_TOP)
-        rest = "; the rest ended lower, or were dropped" * bool(agreed < count)
-        return [*lines, f"{agreed} of {count} starts reached this top{rest}"]
-    return lines + ["1 start"] * (count == 1)
+        lines.append(f"{agreed} of {count} starts reached this top")
+        if agreed < count:
+            lines[-1] += "; the rest ended lower, or were dropped"
+    return lines

@@ -47,7 +47,8 @@ def diagram(
     >>> nodes = {"z": (0, 0), "x": (1.3, 0)}
     >>> ax = em.plots.diagram(nodes, [("z", "x")], observed=["x"], plates={"n": nodes})
     """
-    ax, at = ax or plt.gca(), {name: np.array(place, float) for name, place in nodes.items()}
+    ax = ax or plt.gca()
+    at = {name: np.array(place, float) for name, place in nodes.items()}
     for name, (across, up) in nodes.items():
         fill = "#cfd3d8" if name in observed else "white"
         ax.add_patch(
@@ -57,9 +58,11 @@ def diagram(
     for parent, child in arrows:
         along = at[child] - at[parent]
         rim = _RADIUS * along / np.linalg.norm(along)
-        chosen = (parent, child) in highlight
-        color = BOUND if chosen else DATA if highlight else LIKELIHOOD
-        style = {"arrowstyle": "-|>", "color": color, "lw": 1 + chosen, "shrinkA": 0, "shrinkB": 0}
+        style = {"arrowstyle": "-|>", "color": LIKELIHOOD, "lw": 1, "shrinkA": 0, "shrinkB": 0}
+        if (parent, child) in highlight:
+            style.update(color=BOUND, lw=2)
+        elif highlight:
+            style.update(color=DATA)
         ax.annotate("", at[child] - rim, at[parent] + rim, arrowprops=style)
     margins = dict.fromkeys(at, _RADIUS)
     for label, inside in (plates or {}).items():

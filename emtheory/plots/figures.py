@@ -60,7 +60,9 @@ def bic(selection: Selection, *, ax: Axes | None = None) -> Axes:
     >>> em.plots.bic(em.select(models, em.datasets.earthquakes(), rng=0)).get_ylabel()
     'BIC'
     """
-    ax, fits, lines = ax or plt.gca(), selection.fits, dict[str, list]()
+    ax = ax or plt.gca()
+    fits = selection.fits
+    lines: dict[str, list] = {}
     size = next((a for a in "KLH" if all(hasattr(f.model, a) for f in fits)), None)
     for f in fits:
         across = getattr(f.model, size) if size else f.n_parameters
@@ -99,7 +101,8 @@ def bounds(
     >>> coin, grid = em.models.NoisyCoin(), np.linspace(0.1, 0.9, 9)
     >>> ax = em.plots.bounds(coin, [1], "heads", grid, given=[{"heads": 0.5}])
     """
-    ax, grid = ax or plt.gca(), np.asarray(grid)
+    ax = ax or plt.gca()
+    grid = np.asarray(grid)
     line = [Params(given[-1]).replace(**{name: value}) for value in grid]
     heights = np.array([log_likelihood(model, theta, x) for theta in line])
     ax.plot(grid, heights, color=LIKELIHOOD, label=r"$\ell(\theta)$", zorder=3)
@@ -133,7 +136,8 @@ def decomposition(
     >>> ax = em.plots.decomposition(em.models.NoisyCoin(), {"heads": 0.5}, [1], q)
     """
     ax = ax or plt.gca()
-    height, bound = log_likelihood(model, theta, x), elbo(model, theta, x, q)
+    height = log_likelihood(model, theta, x)
+    bound = elbo(model, theta, x, q)
     gap = kl(q, model.posterior(*checked_inputs(model, theta, x)))
     ax.bar(0, gap, bottom=bound, width=0.6, color=GAP, alpha=0.6, label=f"KL = {abs(gap):.3f}")
     ax.hlines(height, -0.5, 0.5, color=LIKELIHOOD, label=rf"$\ell$ = {height:.3f}")
@@ -155,7 +159,8 @@ def sampling_distribution(estimates: ArrayLike, exact: float, *, ax: Axes | None
     --------
     >>> ax = em.plots.sampling_distribution([0.4, 0.5, 0.7], exact=0.5)
     """
-    ax, estimates = ax or plt.gca(), np.asarray(estimates)
+    ax = ax or plt.gca()
+    estimates = np.asarray(estimates)
     values, counts = np.unique(estimates.round(12), return_counts=True)
     if 1 < len(values) <= 40:  # bins would beat against the lattice of a discrete estimate
         width = 0.8 * np.diff(values).min()

@@ -47,18 +47,19 @@ def mixture(
     >>> em.plots.mixture(result.theta, x).shape
     (4, 4)
     """
-    theta, width = Params(theta), np.prod(np.shape(x)[1:])
-    d, known = theta.means.shape[-1], columns_of(theta)
+    theta = Params(theta)
+    width = np.prod(np.shape(x)[1:])
+    d = theta.means.shape[-1]
+    known = columns_of(theta)
     if known and len(known) > d == width:  # a labelled fit, shown without its labels
-        theta, known = dict(theta), known[:d]
+        theta = dict(theta)
+        known = known[:d]
     labelled = bool(width == d + 1 and len(known or ()) != d)
     model = GaussianMixture(len(theta["weights"]), missing=True, labelled=labelled)
     given = known or headings(x)
     theta, x = checked_inputs(model, theta, matched(x, known))
     every = list(given or range(d))[:d]
-    for name in (name for name in ([] if columns is None else columns) if name not in every):
-        raise ValueError(f"x has no column {name!r}; it has {every}")
-    shown = list(range(len(every))) if columns is None else [every.index(c) for c in columns]
+    shown = list(range(len(every))) if columns is None else _positions(columns, every)
     if not 0 < len(shown) <= MOST_COLUMNS:
         raise ValueError(f"mixture draws 1 to {MOST_COLUMNS} columns; choose them with columns=")
     colors = to_rgba_array([COMPONENTS[k % len(COMPONENTS)] for k in range(model.K)])
@@ -91,6 +92,13 @@ def mixture(
     return axes
 
 
+def _positions(columns: Sequence, every: list) -> list[int]:
+    absent = [name for name in columns if name not in every]
+    if absent:
+        raise ValueError(f"x has no column {absent[0]!r}; it has {every}")
+    return [every.index(name) for name in columns]
+
+
 def _square(d: int, ax: Axes | None) -> Array:
     if ax is None:
         side = max(6.4, 1.3 * d)
@@ -104,7 +112,8 @@ def _densities(ax: Axes, theta: Params, x: Array, colors: Array) -> None:
     model = GaussianMixture(len(colors))
     ax.hist(x[~np.isnan(x)], bins=30, density=True, color=DATA, alpha=0.35)
     # Each component has points of its own, or a narrow one could fall between the others.
-    (low, high), sd = ax.get_xlim(), np.sqrt(theta.covariances[:, 0])
+    low, high = ax.get_xlim()
+    sd = np.sqrt(theta.covariances[:, 0])
     own = (theta.means + sd * np.linspace(-5, 5, 81)).clip(low, high)
     grid = np.union1d(np.linspace(low, high, 300), own)
     for k, color in enumerate(colors):

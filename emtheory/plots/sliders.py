@@ -53,7 +53,9 @@ class Slider:
         if not 0 <= start < len(values):
             raise ValueError(f"start is {start}, but there are {len(values)} frames")
         self._labels = [html.escape(label.format(value)) for value in values]
-        self._alt, self._start, self._frames = html.escape(alt), start, []
+        self._alt = html.escape(alt)
+        self._start = start
+        self._frames = []
         for i, value in enumerate(values):
             figure = draw(value)
             self._frames.append(_encode(figure, "webp", pil_kwargs={"quality": 88}))

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import emtheory as em
+from emtheory._data import arrays
+from emtheory._data.groups import Groups
 from tests.models.composed import COMPOSED
 from tests.models.shipped import SHIPPED
 
@@ -84,3 +86,17 @@ def test_an_xarray_of_dask_blocks_and_a_lazy_frame():
     )
     with pytest.raises(TypeError, match="lazy"):
         em.fit(model, pl.DataFrame(x).lazy())
+
+
+@pytest.mark.parametrize("columns", [["g", "y", "t"], [2, 0, 1], ["g", "y", "t", "note", "note"]])
+def test_a_pandas_frame_keeps_names_that_are_numbers_or_repeat(columns):
+    values = np.random.default_rng(0).normal(size=(6, len(columns)))
+    values[:, 0] = [0, 0, 1, 1, 2, 2]
+    x = pd.DataFrame(values, columns=columns, index=[9, 9, 3, 2, 1, 0])
+    group, response, time = columns[:3]
+    assert arrays.take(x, np.array([4, 4, 1])).equals(x.iloc[[4, 4, 1]].reset_index(drop=True))
+    assert arrays.selected(x, (time, group)).equals(x[[time, group]])
+    changed = Groups.of(x, group, (response,)).table_with(response, np.ones(6))
+    assert changed.index.equals(x.index) and (changed[response] == 1).all()
+    assert changed.drop(columns=response).equals(x.drop(columns=response))
+    assert np.array_equal(x, values)
