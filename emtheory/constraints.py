@@ -12,11 +12,18 @@ import numpy as np
 from scipy.special import expit, logit
 
 from emtheory._base.params import Diagonal, Params, stored
+from emtheory._base.scaling import independence, units_of
 from emtheory._base.types import Array, Shape
 
 __all__ = ["Constraint", "Positive", "PositiveDefinite", "Real", "Simplex", "UnitInterval"]
 
 _ROUNDING = 1e-9
+_PATTERNS = {
+    "full": "symmetric",
+    "diag": "diagonal",
+    "tied": "symmetric and all equal",
+    "spherical": "multiples of the identity",
+}
 
 
 @dataclass(frozen=True)
@@ -205,29 +212,24 @@ class PositiveDefinite(Constraint):
     def violation(self, name: str, value: Array) -> str | None:
         if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
             return f"{name} must have shape (..., d, d), not {value.shape}"
-        variances = value.diagonal(axis1=-2, axis2=-1)
-        bad = (variances <= 0).any(axis=-1)
+        bad = (value.diagonal(axis1=-2, axis2=-1) <= 0).any(axis=-1)
         if not bad.any():
             # Judged as correlations, so that the columns' units do not matter.
-            sd = np.sqrt(variances)
-            units = sd[..., :, None] * sd[..., None, :]
             full = self.kind == "full"
             patterned = value.mT if full else self.complete(value * self.free(value.shape))
-            if (abs(value - patterned) > _ROUNDING * units).any():
-                return f"{name} must be " + {
-                    "full": "symmetric",
-                    "diag": "diagonal",
-                    "tied": "symmetric and all equal",
-                    "spherical": "multiples of the identity",
-                }.get(self.kind, "")
+            if (abs(value - patterned) > _ROUNDING * units_of(value)).any():
+                return f"{name} must be {_PATTERNS[self.kind]}"
             if self.kind in ("full", "tied"):
-                bad = np.linalg.eigvalsh(value / units)[..., 0] <= 1e-15
-        if self.floor and not bad.any():
+                bad = independence(value) <= 1e-15
+        if bad.any():
+            return f"{entry(name, np.argwhere(bad)[0])} is not positive definite"
+        if self.floor:
             values = np.linalg.eigvalsh(value)
             low = values[..., 0] < self.floor * (1 - _ROUNDING) - 1e-14 * values[..., -1]
-            for index in np.argwhere(low):
-                return f"{entry(name, index)} has an eigenvalue below the floor, {self.floor}"
-        return f"{entry(name, np.argwhere(bad)[0])} is not positive definite" if bad.any() else None
+            if low.any():
+                which = entry(name, np.argwhere(low)[0])
+                return f"{which} has an eigenvalue below the floor, {self.floor}"
+        return None
 
     def free(self, shape: Shape) -> Array:
         d = shape[-1]
@@ -258,8 +260,7 @@ class PositiveDefinite(Constraint):
         return root @ root.mT + self.floor * eye
 
     def room(self, value: Array) -> Array:
-        sd = np.sqrt(value.diagonal(axis1=-2, axis2=-1))
-        units = sd[..., :, None] * sd[..., None, :]
+        units = units_of(value)
         above = value - self.floor * np.eye(value.shape[-1])
         if self.kind in ("diag", "spherical"):
             return np.where(np.eye(value.shape[-1]), above.clip(0), units)
@@ -274,7 +275,7 @@ class PositiveDefinite(Constraint):
             return
         # Along its own axes, a matrix has room to move however correlated its columns are.
         d = value.shape[-1]
-        least = 1e-10 * abs(value) * bool(self.floor)
+        least = 1e-10 * abs(value) if self.floor else 0
         roomy = np.asarray((self.room(value) > least).all(axis=(-2, -1)))
         root = np.linalg.cholesky(
             np.where(roomy[..., None, None], value - self.floor * np.eye(d), np.eye(d))
@@ -294,18 +295,14 @@ def violation(constraints: Mapping[str, Constraint], theta: Params) -> str | Non
     if constraints and theta.keys() != named.keys():
         return f"the parameters are named {list(theta)}, but the model declares {list(constraints)}"
     for name, value in stored(theta).items():
-        c = constraints.get(name)
+        c = constraints.get(name, Real())
         if isinstance(value, Diagonal):  # quick, for matrices that may be large
-            low = value.variances.min()
-            if (
-                isinstance(c, PositiveDefinite)
-                and low > c.floor
-                and np.isfinite(value.variances).all()
-            ):
+            v = value.variances
+            if isinstance(c, PositiveDefinite) and v.min() > c.floor and np.isfinite(v).all():
                 continue
             value = theta[name]
-        problem = _first(name, value, ~np.isfinite(value), "be finite")
-        if problem := problem or constraints.get(name, Real()).violation(name, value):
+        problem = _first(name, value, ~np.isfinite(value), "be finite") or c.violation(name, value)
+        if problem:
             return problem
     return None
 

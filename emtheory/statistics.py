@@ -67,7 +67,8 @@ class Moments:
         cls, weight: Array, mean: Array, covariance: Array, scalar: bool = False
     ) -> "Moments":
         new = cls.__new__(cls)
-        new.weight, new._mean, new._covariance, new._scalar = weight, mean, covariance, scalar
+        new.weight, new._scalar = weight, scalar
+        new._mean, new._covariance = mean, covariance
         return new
 
     @property
@@ -144,10 +145,12 @@ class LeanMoments(Moments):
     def __add__(self, other: Moments) -> Moments:
         weight, q = self.weight + other.weight, self.kept_rows
         a, b = _share(self.weight, weight)[..., None], _share(other.weight, weight)[..., None]
-        gap, (rows, variances), theirs = other._mean - self._mean, self._kept, other.leading_rows(q)
+        gap = other._mean - self._mean
+        rows, variances = self._kept
+        their_rows, their_variances = other.leading_rows(q)
         between = (a * gap)[..., :q, None] * (b * gap)[..., None, :]
-        rows = a[..., None] * rows + b[..., None] * theirs[0] + between
-        variances = a * variances + b * theirs[1] + a * b * gap**2
+        rows = a[..., None] * rows + b[..., None] * their_rows + between
+        variances = a * variances + b * their_variances + a * b * gap**2
         return LeanMoments(weight, a * self._mean + b * other._mean, rows, variances)
 
     def __mul__(self, factor: ArrayLike) -> Moments:

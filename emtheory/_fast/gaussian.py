@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from emtheory._base.scaling import deviations
 from emtheory._base.types import Array
-from emtheory._numerics.logs import LOG_2PI
+from emtheory._numerics.logs import normalise
+from emtheory._numerics.normals import whiteners
 from emtheory.statistics import LeanMoments, Moments
 
 BLOCK = 40_000  # numbers in one (K, d, rows) array
 _WIDE = 24  # columns from which matrix products cost more than NumPy's loops over rows
-_FLOOR = -300.0  # exp is slow on smaller arguments, and products of its results are slower still
-_EXP_FLOOR = np.exp(_FLOOR)
+_UNFELT = 1e-16  # a row with this share of another's weight is left out of a wide scatter
 _MOST_CANCELLED = 1000  # the factor by which a shared centre may magnify rounding errors
 
 
@@ -28,14 +29,13 @@ class Components:
         self.means, self.covariances = means, covariances
         self.diagonal = covariances.ndim == 2
         if self.diagonal:
-            sd = np.sqrt(covariances)
-            self.whiten = math.sqrt(0.5) / sd[:, :, None]
+            scales = math.sqrt(0.5) / np.sqrt(covariances)
+            self.whiten = scales[:, :, None]
         else:
-            root = np.linalg.cholesky(covariances)
-            sd = root.diagonal(axis1=1, axis2=2)
-            # With a unit diagonal, the inverse does not depend on the columns' units.
-            self.whiten = np.linalg.inv(root / sd[:, :, None]) * (math.sqrt(0.5) / sd[:, None])
-        self.peaks = -(np.log(sd) + LOG_2PI / 2).sum(axis=1, keepdims=True)
+            self.whiten = math.sqrt(0.5) * whiteners(covariances)
+            scales = self.whiten.diagonal(axis1=1, axis2=2)
+        # The exponent's ½ is in `whiten`, which leaves π for 2π.
+        self.peaks = np.log(scales / math.sqrt(math.pi)).sum(axis=1, keepdims=True)
 
     def log_densities(self, centred: Array, peaks: Array) -> Array:
         """Shape (K, rows), from x − means of shape (K, d, rows)."""
@@ -61,37 +61,34 @@ def log_densities(components: Components, x: Array) -> Array:
     return result
 
 
-def normalise(r: Array, weights: Array) -> float:
+def _normalised(r: Array, weights: Array) -> float:
     """Turn log joints (K, rows) into weighted responsibilities in place, and return ℓ."""
-    top, weights = r.max(axis=0), np.ascontiguousarray(weights)
-    r -= top
-    np.exp(np.maximum(r, _FLOOR, out=r), out=r)
-    r -= _EXP_FLOOR  # what was raised to the floor is exactly 0
-    sums = r.sum(axis=0)
-    r *= weights / sums
-    return weights @ (top + np.log(sums))
+    weights = np.ascontiguousarray(weights)
+    return weights.dot(normalise(r, weights))
 
 
 def sweep(
     components: Components, log_weights: Array, x: Array, weights: Array
 ) -> tuple[float, Moments]:
     """A mixture's ℓ and expected statistics, in one pass over the data."""
-    (K, d), peaks = components.means.shape, components.peaks + log_weights[:, None]
-    pays = len(x) > 2000 and d < 3 * K and not components.diagonal
-    if pays and (found := _sweep_by_features(components, peaks, x, weights)):
-        return found
+    K, d = components.means.shape
+    peaks = components.peaks + log_weights[:, None]
+    if len(x) > 2000 and d < 3 * K and not components.diagonal:
+        found = _sweep_by_features(components, peaks, x, weights)
+        if found:
+            return found
     log_likelihoods = {}
 
     def responsibilities(rows: slice, centred: Array, centres: Array) -> Array:
         if centres is not components.means:
             centred = x[rows].T - components.means[:, :, None]
         r = components.log_densities(centred, peaks)
-        log_likelihoods[rows.start] = normalise(r, weights[rows])
+        log_likelihoods[rows.start] = _normalised(r, weights[rows])
         return r
 
     m = moments(x, responsibilities, components.means, components.diagonal)
     # Added one by one, the blocks would give ℓ enough rounding error to delay the stop.
-    return np.sum([*log_likelihoods.values()]), m
+    return math.fsum(log_likelihoods.values()), m
 
 
 def _sweep_by_features(
@@ -102,26 +99,30 @@ def _sweep_by_features(
     The log joints are η T and the statistics are r Tᵀ. Both cancel if a component is narrow or far
     from the centre, and then the answer is None.
     """
-    (K, d), centre = components.means.shape, components.means.mean(axis=0)
+    K, d = components.means.shape
+    centre = components.means.mean(axis=0)
     W, offsets = components.whiten, (components.means - centre)[:, :, None]
-    reach = abs(offsets) + np.sqrt(components.covariances.diagonal(axis1=1, axis2=2))[:, :, None]
+    reach = abs(offsets) + deviations(components.covariances)[:, :, None]
     if ((abs(W) @ reach) ** 2).sum(axis=1).max() > _MOST_CANCELLED:
         return None
-    affine, (i, j) = np.concatenate([-W @ offsets, W], axis=2), np.triu_indices(d + 1)
+    affine = np.concatenate([-W @ offsets, W], axis=2)
+    i, j = np.triu_indices(d + 1)
     eta = -(affine.mT @ affine)[:, i, j] * np.where(i == j, 1, 2)
     eta[:, :1] += peaks
 
     size = max(BLOCK // len(i), 1024)
-    buffer, sums, log_likelihoods = np.ones((len(i), size)), np.zeros((K, len(i))), []
+    buffer = np.ones((len(i), size))
+    sums, log_likelihoods = np.zeros((K, len(i))), []
     for start in range(0, len(x), size):
         block = x[start : start + size]
         T = buffer[:, : len(block)]
-        u, row = np.subtract(block.T, centre[:, None], out=T[1 : d + 1]), d + 1
+        u = np.subtract(block.T, centre[:, None], out=T[1 : d + 1])
+        row = d + 1
         for a in range(d):
             np.multiply(u[a:], u[a], out=T[row : row + d - a])
             row += d - a
         r = eta @ T
-        log_likelihoods.append(normalise(r, weights[start : start + size]))
+        log_likelihoods.append(_normalised(r, weights[start : start + size]))
         sums += r @ T.T
 
     raw = np.empty((K, d + 1, d + 1))
@@ -141,36 +142,44 @@ def moments(
     """Weighted moments, from sums about `centres`. With `diagonal`, variances alone."""
     K, d = centres.shape
     for _ in range(4):
-        weight, first, second = (
-            np.zeros(K),
-            np.zeros((K, d, 1)),
-            np.zeros((K, d, 1 if diagonal else d)),
-        )
-        for rows, centred in blocks(x, centres):
-            r = weigh(rows, centred, centres)
-            weight += r.sum(axis=1)
-            first += centred @ r[:, :, None]
-            second += centred**2 @ r[:, :, None] if diagonal else _products(centred, r)
+        parts = (_sums(c, weigh(rows, c, centres), diagonal) for rows, c in blocks(x, centres))
+        weight, first, second = next(parts)
+        for more in parts:
+            weight += more[0]
+            first += more[1]
+            second += more[2]
         divisor = np.maximum(weight, 5e-324)[:, None, None]
         shift = first / divisor
-        centres = centres + shift[..., 0]
+        moved = shift[..., 0]
+        centres, squared = centres + moved, moved * moved
         if diagonal:
-            m: Moments = LeanMoments(
-                weight, centres, np.empty((K, 0, d)), (second / divisor - shift**2)[..., 0]
-            )
+            variances = (second / divisor)[..., 0] - squared
+            m: Moments = LeanMoments(weight, centres, np.empty((K, 0, d)), variances)
         else:
-            m = Moments.from_parts(
-                weight, centres, (second + second.mT) / (2 * divisor) - shift * shift.mT
-            )
+            covariances = (second + second.mT) / (2 * divisor) - shift * shift.mT
+            variances = covariances.diagonal(axis1=1, axis2=2)
+            m = Moments.from_parts(weight, centres, covariances)
         # If a mean has jumped far, that subtraction cancelled; go round again from the new mean.
-        if (shift[..., 0] ** 2 - 16 * m.variances).max() <= 0:
+        if np.count_nonzero(squared <= 16 * variances) == squared.size:
             break
     return m
+
+
+def _sums(centred: Array, r: Array, diagonal: bool) -> tuple[Array, Array, Array]:
+    """Σ r, Σ r u and Σ r u uᵀ over one block of centred rows u."""
+    column = r[:, :, None]
+    second = centred**2 @ column if diagonal else _products(centred, r)
+    return r.sum(axis=1), centred @ column, second
 
 
 def _products(centred: Array, r: Array) -> Array:
     if centred.shape[1] < _WIDE or r.min() < 0:
         return (centred * r[:, None]) @ centred.mT
+    # Judged against the component's own largest weight, so that a rare one loses nothing either.
+    felt = r > _UNFELT * r.max(axis=1, keepdims=True)
+    if np.count_nonzero(felt) < felt.size / 2 and np.isfinite(r).all():
+        parts = (c[:, rows] * np.sqrt(w[rows]) for c, w, rows in zip(centred, r, felt))
+        return np.array([part @ part.T for part in parts])
     scaled = centred * np.sqrt(r)[:, None]
     return scaled @ scaled.mT  # of a matrix times its own transpose, BLAS computes only half
 

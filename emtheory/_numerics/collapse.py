@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from emtheory._base.scaling import correlations, independence
 from emtheory._base.types import Array
 from emtheory._data.arrays import LARGEST, column
 
@@ -32,7 +33,7 @@ def among(means: Array, spreads: Array, x: Array) -> dict[int, str]:
     found = {k: _onto(means[k], gone[k]) for k in np.flatnonzero(gone.any(axis=1)).tolist()}
     if spreads.ndim == 3:
         rest = np.flatnonzero(~gone.any(axis=1))
-        for k in rest[_least_share(spreads[rest]) < FLAT].tolist():
+        for k in rest[independence(spreads[rest]) < FLAT].tolist():
             j = _first_dependent(spreads[k])
             found[k] = (
                 f"has collapsed onto a line or plane, on which earlier columns determine column {j}"
@@ -55,16 +56,10 @@ def _onto(mean: Array, gone: Array) -> str:
     return f"has collapsed onto the single value {mean[gone][0]:.6g} in column {gone.argmax()}"
 
 
-def _least_share(covariance: Array) -> Array:
-    sd = np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
-    return np.linalg.eigvalsh(covariance / (sd[..., None] * sd[..., None, :]))[..., 0]
-
-
 def _flat(covariance: Array) -> bool:
     if covariance.shape[-1] == 1:
         return False
-    sd = np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
-    correlation = covariance / (sd[..., None] * sd[..., None, :])
+    correlation = correlations(covariance)
     if abs(correlation).sum(axis=-1).max() < 2 - FLAT:  # Gershgorin's bound, which is quicker
         return False
     return bool(np.linalg.eigvalsh(correlation).min() < FLAT)
@@ -148,5 +143,8 @@ def refuse_for_mixture(x: Array, K: int, names: Sequence, kind: str) -> None:
     if kind in ("full", "tied"):
         refuse_collinear(x, names)
     # The first rows nearly always settle it, and sorting all of them is slow.
-    if len(np.unique(x[: 10 * K], axis=0)) < K > (n := len(np.unique(x, axis=0))):
+    if len(np.unique(x[: 10 * K], axis=0)) >= K:
+        return
+    n = len(np.unique(x, axis=0))
+    if n < K:
         raise ValueError(f"x has only {n} distinct rows, too few for {K} components")

@@ -1,4 +1,4 @@
-"""θ as a vector, for numerical steps and derivatives."""
+"""The free entries of θ as a vector, for numerical steps and derivatives."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array
+from emtheory._numerics.vectors import flatten, split
 from emtheory.constraints import Constraint, Real, entry, violation
 
 
@@ -17,7 +18,8 @@ class Coordinates:
         self.theta = theta
         self.constraints = {name: constraints.get(name, Real()) for name in theta}
         self.free = {name: c.free(theta[name].shape) for name, c in self.constraints.items()}
-        self.size = int(sum(free.sum() for free in self.free.values()))
+        self._shapes = {name: (int(free.sum()),) for name, free in self.free.items()}
+        self.size = sum(size for (size,) in self._shapes.values())
 
     @property
     def labels(self) -> list[str]:
@@ -29,7 +31,7 @@ class Coordinates:
         return self.pack({name: c.room(self.theta[name]) for name, c in self.constraints.items()})
 
     def pack(self, theta: Mapping[str, Array]) -> Array:
-        return np.concatenate([np.asarray(theta[name])[free] for name, free in self.free.items()])
+        return flatten({name: np.asarray(theta[name])[free] for name, free in self.free.items()})
 
     def shift(self, step: Array) -> Params:
         """θ with `step` added to its free entries. The result need not be valid."""
@@ -61,11 +63,9 @@ class Coordinates:
         return np.where(entries > 1e-150, entries / 8, 1.0)
 
     def _split(self, v: Array) -> Iterator[tuple[str, Constraint, Array]]:
-        start = 0
-        for name, free in self.free.items():
-            part, stop = np.zeros(free.shape), start + int(free.sum())
-            part[free] = v[start:stop]
-            start = stop
+        for name, entries in split(v, self._shapes).items():
+            part = np.zeros(self.free[name].shape)
+            part[self.free[name]] = entries
             yield name, self.constraints[name], part
 
 

@@ -8,18 +8,10 @@ import numpy as np
 from emtheory._base.params import Params
 from emtheory._base.types import Array
 from emtheory._numerics.coordinates import bending_steps
+from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Real, entry
 
 Function = Callable[[Params], float]
-
-
-def flatten(theta: Mapping[str, Array]) -> Array:
-    return np.concatenate([np.ravel(value) for value in theta.values()])
-
-
-def unflatten(entries: Array, like: Params) -> Params:
-    parts = np.split(entries, np.cumsum([value.size for value in like.values()])[:-1])
-    return Params({name: part.reshape(like[name].shape) for name, part in zip(like, parts)})
 
 
 def first_difference(f: Callable[[Array], Any], step: Array) -> Array:

@@ -9,13 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from emtheory._base.params import Params
+from emtheory._base.scaling import deviations, independence, solve_singular
 from emtheory._base.types import Array
 from emtheory._data.groups import Groups
-from emtheory._numerics.coordinates import ascend
-from emtheory._numerics.held import Held
+from emtheory._numerics.holding import covariances_holding
 from emtheory._numerics.logs import LOG_2PI
-from emtheory.constraints import PositiveDefinite
+
+# A covariance must stay positive definite, so PX-EM stops at this multiple of the noise's sd.
+_LEAST = 1e-6
 
 
 class Design:
@@ -91,7 +92,8 @@ class Conditioned:
         return u, columns - np.einsum("rj,rjc->rc", self.W, x.repeat(u))
 
     def log_likelihood(self, coefficients: Array) -> Array:
-        x, (u, left) = self.data.x, self.split(self.data.residuals(coefficients)[:, None])
+        x = self.data.x
+        u, left = self.split(self.data.residuals(coefficients)[:, None])
         # Two sums of squares. The usual difference of them cancels when the effects are large.
         distance = x.sum(left[:, 0] ** 2) + (u**2).sum(axis=(1, 2))
         shrunk = np.log(self.spread.diagonal(axis1=1, axis2=2)).sum(axis=1)
@@ -104,7 +106,7 @@ class Conditioned:
         u, left = self.split(np.column_stack([design * self.sd, data.residuals(coefficients)]))
         both = (left.T * data.x.repeat(weights)) @ left + np.tensordot(weights, u.mT @ u, 1)
         change = np.zeros(len(free))
-        change[free] = _solve(both[:-1, :-1], both[:-1, -1]) * self.sd
+        change[free] = solve_singular(both[:-1, :-1], both[:-1, -1]) * self.sd
         if not free[0]:
             return coefficients + change
         new = coefficients + change / X.scaling.diagonal()
@@ -120,12 +122,14 @@ class Conditioned:
         The expanded model has Z A z for Z z. With held entries A is diagonal, and rescales only
         those effects whose held entries are all 0.
         """
-        data, x, q, scaling = self.data, self.data.x, len(self.root), self.data.Z.scaling
+        data, q = self.data, len(self.root)
+        x, scaling = data.x, data.Z.scaling
         residuals = data.residuals(coefficients)
         u, _ = self.split(residuals[:, None])
         second = (u @ u.mT + self.spread @ self.spread.mT) * weights[:, None, None]
         # The ways in which the map from u to standardised effects may change.
-        if whole := np.isnan(held).all():
+        whole = np.isnan(held).all()
+        if whole:
             ways = np.eye(q * q).reshape(-1, q, q)
         else:
             movable = np.count_nonzero(np.nan_to_num(held), axis=1) == 0
@@ -135,61 +139,28 @@ class Conditioned:
         slope = np.tensordot(weights, pulls, 1) - np.einsum(
             "ijkl,jl->ik", bends, scaling @ self.root
         )
-        amounts = _solve(
+        amounts = solve_singular(
             np.einsum("aik,ijkl,bjl->ab", ways, bends, ways), np.tensordot(ways, slope)
         )
-        root = self.root + _unscaled(scaling, np.tensordot(amounts, ways, 1))
+        root = self.root + np.linalg.solve(scaling, np.tensordot(amounts, ways, 1))
         squares = x.sum((residuals - data.shifts(u[..., 0] @ root.T)) ** 2)
         noise = weights @ (squares + data.uncertainty(root @ self.spread)) / (weights @ x.sizes)
 
-        second, least = second.sum(axis=0) / weights.sum(), _LEAST * self.sd
+        second = second.sum(axis=0) / weights.sum()
+        least = _LEAST * self.sd
         if whole:
             axes, lengths, _ = np.linalg.svd(scaling @ root @ np.linalg.cholesky(second))
-            root = _unscaled(scaling, axes * lengths.clip(least))
+            root = np.linalg.solve(scaling, axes * lengths.clip(least))
             return definite(root @ root.T), noise
         old = self.root @ self.root.T
-        D = covariance_holding(self.root @ second @ self.root.T, held, old)
-        floors = least / np.sqrt(D.diagonal()) / abs(scaling).max(axis=0)
+        D = covariances_holding(self.root @ second @ self.root.T, 1, old, held)
+        floors = least / deviations(D) / abs(scaling).max(axis=0)
         factors = np.where(
             movable, np.copysign(np.maximum(abs(1 + amounts), floors), 1 + amounts), 1
         )
         return D * np.outer(factors, factors), noise
 
 
-# A covariance must stay positive definite, so PX-EM stops at this multiple of the noise's sd.
-_LEAST = 1e-6
-
-
 def definite(D: Array) -> Array:
     """D, moved off a correlation of ±1 by as little as float64 allows."""
-    return D + max(1e-14 - independence(D), 0) * np.diag(D.diagonal())
-
-
-def independence(D: Array) -> float:
-    """The least eigenvalue of the correlations."""
-    sd = np.sqrt(D.diagonal())
-    return float(np.linalg.eigvalsh(D / sd / sd[:, None])[0])
-
-
-def _unscaled(scaling: Array, standard: Array) -> Array:
-    return np.linalg.solve(scaling, standard)
-
-
-def _solve(matrix: Array, right: Array) -> Array:
-    """Normal equations, in any units. They may be singular."""
-    sizes = np.sqrt(matrix.diagonal())
-    sizes[sizes == 0] = 1
-    return np.linalg.lstsq(matrix / sizes / sizes[:, None], right / sizes)[0] / sizes
-
-
-def covariance_holding(second: Array, held: Array, old: Array) -> Array:
-    """The D that maximises −log det D − tr(D⁻¹ second), with the entries of `held` but its NaNs."""
-    free = np.isnan(held)
-    if (free @ free == free).all() and not np.nan_to_num(held)[free.any(axis=1)].any():
-        return np.where(free, second, held)  # independent blocks, each wholly free or wholly held
-    constraint = Held(PositiveDefinite(), held, "covariance")
-
-    def height(t: Params) -> float:
-        return -np.linalg.slogdet(t.D)[1] - np.trace(np.linalg.solve(t.D, second))
-
-    return ascend(height, {"D": constraint}, Params(D=constraint.impose(old))).D
+    return D + np.maximum(1e-14 - independence(D), 0) * np.diag(D.diagonal())

@@ -29,7 +29,8 @@ class Held(Constraint):
         ):
             raise ValueError(f"{self.name} is fixed in shape {given.shape}, but has shape {shape}")
         values = np.array(np.broadcast_to(given, shape))
-        if isinstance(base := self.base, PositiveDefinite):
+        base = self.base
+        if isinstance(base, PositiveDefinite):
             d = shape[-1]
             values = _either(values, values.mT)
             if base.kind == "tied":
@@ -57,7 +58,9 @@ class Held(Constraint):
 
     def violation(self, name: str, value: Array) -> str | None:
         values = self.values(value.shape)
-        for index in np.argwhere(abs(value - values) > 1e-12 * abs(values)):
+        moved = abs(value - values) > 1e-12 * abs(values)
+        if moved.any():
+            index = np.argwhere(moved)[0]
             at = tuple(index)
             return f"{entry(name, index)} is {value[at]:.10g}, but is fixed at {values[at]:.10g}"
         return self.base.violation(name, value)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import block_diag
 
+from emtheory._base import scaling
 from emtheory._base.types import Array
 from emtheory.statistics import LeanMoments, Moments, Statistics, total
 
@@ -15,7 +16,8 @@ def expected_moments(x: Array, mean: Array, covariance: Array, weights: Array) -
 
 def lean_moments(x: Array, mean: Array, covariance: Array, weights: Array) -> Statistics:
     """The same without the covariances among the columns of x, which the M-step never uses."""
-    both, shares, q = np.hstack([mean, x]), weights / weights.sum(), len(covariance)
+    both, q = np.hstack([mean, x]), len(covariance)
+    shares = weights / weights.sum()
     centre = shares @ both
     centre += shares @ (both - centre)  # removes the rounding error that an offset makes large
     both -= centre
@@ -27,13 +29,15 @@ def lean_moments(x: Array, mean: Array, covariance: Array, weights: Array) -> St
 
 def residual_variances(zx: Moments, W: Array) -> Array:
     """The variance of each coordinate of x − W z, shape (d,)."""
-    rows, variances = zx.leading_rows(q := W.shape[1])
+    q = W.shape[1]
+    rows, variances = zx.leading_rows(q)
     return variances[q:] - ((2 * rows[:, q:].T - W @ rows[:, :q]) * W).sum(axis=1)
 
 
 def line_slopes(zx: Moments, intercepts: Array, W: Array, variances: Array) -> tuple[Array, ...]:
     """The gradient of Q in the intercepts (d,), the slopes W (d, q) and the noise variances."""
-    rows, _ = zx.leading_rows(q := W.shape[1])
+    q = W.shape[1]
+    rows, _ = zx.leading_rows(q)
     centre, precision = zx.mean[:q], zx.weight / variances
     bias = zx.mean[q:] - intercepts - W @ centre
     along = rows[:, q:].T - W @ rows[:, :q] + np.outer(bias, centre)
@@ -43,9 +47,8 @@ def line_slopes(zx: Moments, intercepts: Array, W: Array, variances: Array) -> t
 
 def regress(zx: Moments, q: int) -> tuple[Array, Array, Array]:
     """The intercepts, slopes and residual variances of the other columns on the first q."""
-    rows, variances = zx.leading_rows(q)
-    sd = np.sqrt(variances[:q, None])
-    W = (np.linalg.solve(rows[:, :q] / sd / sd.T, rows[:, q:] / sd) / sd).T
+    rows, _ = zx.leading_rows(q)
+    W = scaling.solve(rows[:, :q], rows[:, q:]).T
     return zx.mean[q:] - W @ zx.mean[:q], W, residual_variances(zx, W)
 
 
@@ -56,13 +59,10 @@ def regress_holding(zx: Moments, intercepts: Array, slopes: Array) -> tuple[Arra
     for j, (w, free) in enumerate(zip(W, np.isnan(slopes))):
         zz, zx_j = S[:q, :q], S[:q, q + j]
         if not np.isnan(intercepts[j]):  # then the line cannot go through the means
-            zz, zx_j = (
-                zz + np.outer(centre, centre),
-                zx_j + centre * (zx.mean[q + j] - intercepts[j]),
-            )
-        sd = np.sqrt(zz.diagonal()[free]).clip(1e-150)
-        right = (zx_j - zz[:, ~free] @ w[~free])[free] / sd
-        w[free] = np.linalg.lstsq(zz[np.ix_(free, free)] / sd / sd[:, None], right)[0] / sd
+            zz = zz + np.outer(centre, centre)
+            zx_j = zx_j + centre * (zx.mean[q + j] - intercepts[j])
+        right = zx_j - zz[:, ~free] @ w[~free]
+        w[free] = scaling.solve_singular(zz[np.ix_(free, free)], right[free])
     best = zx.mean[q:] - W @ centre
     intercepts = np.where(np.isnan(intercepts), best, intercepts)
     return intercepts, W, residual_variances(zx, W) + (best - intercepts) ** 2

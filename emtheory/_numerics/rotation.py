@@ -17,9 +17,10 @@ def varimax(loadings: Array) -> Array:
             w = W[:, a] + 1j * W[:, b]
             # Turning by φ changes the criterion through the real part of pull · exp(−4iφ) alone.
             pull = np.mean(w**4) - np.mean(w**2) ** 2
-            angle = float(np.angle(pull)) / 4 * (abs(pull) > 1e-14)
+            angle = float(np.angle(pull)) / 4 if abs(pull) > 1e-14 else 0.0
             w *= np.exp(-1j * angle)
-            W[:, a], W[:, b], largest = w.real, w.imag, max(largest, abs(angle))
+            W[:, a], W[:, b] = w.real, w.imag
+            largest = max(largest, abs(angle))
         if largest < 1e-13:
             break
     return W * lengths

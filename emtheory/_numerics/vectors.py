@@ -1,11 +1,12 @@
-"""θ as a vector in its own parameters, for the algorithms that extrapolate."""
+"""θ as a vector in its own parameters: every entry, one after another."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from emtheory._base.params import Diagonal, Params, diagonals
-from emtheory._base.types import Array
+from emtheory._base.types import Array, Shape
 from emtheory._numerics.held import Held, unheld
 from emtheory.constraints import (
     Constraint,
@@ -17,8 +18,26 @@ from emtheory.constraints import (
 )
 
 
+def flatten(theta: Mapping[str, Array]) -> Array:
+    return np.concatenate([np.ravel(value) for value in theta.values()])
+
+
+def split(vector: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    """The inverse of `flatten`, as views of the vector."""
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        parts[name] = vector[start:stop].reshape(shape)
+        start = stop
+    return parts
+
+
+def unflatten(entries: Array, like: Params) -> Params:
+    return Params(split(entries, {name: value.shape for name, value in like.items()}))
+
+
 class Vectors:
-    """Of a diagonal matrix, only the diagonal is kept."""
+    """For the algorithms that extrapolate. Of a diagonal matrix, only the diagonal is kept."""
 
     def __init__(self, constraints: Mapping[str, Constraint], like: Params) -> None:
         self.constraints = constraints
@@ -27,17 +46,16 @@ class Vectors:
             n for n, c in self.each.items() if getattr(c, "kind", "") in ("diag", "spherical")
         ]
         self.shapes = {name: np.shape(value) for name, value in self._parts(like).items()}
-        self.edges = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes.values())])
+        self.edges = np.cumsum([0, *map(math.prod, self.shapes.values())])
 
     def _parts(self, theta: Params) -> dict[str, Array]:
         return {n: diagonals(theta, n) if n in self.diagonal else theta[n] for n in self.each}
 
     def of(self, theta: Params) -> Array:
-        return np.concatenate([np.ravel(value) for value in self._parts(theta).values()])
+        return flatten(self._parts(theta))
 
     def theta(self, vector: Array) -> Params:
-        pieces = zip(self.shapes.items(), self.edges, self.edges[1:])
-        parts = {name: vector[a:b].reshape(shape) for (name, shape), a, b in pieces}
+        parts = split(vector, self.shapes)
         return Params(parts | {name: Diagonal(parts[name]) for name in self.diagonal})
 
     def inside(self, jump: Params, plain: Params) -> bool:
@@ -59,17 +77,19 @@ class Vectors:
         """
         jump = jump.copy()
         for (name, c), a, b in zip(self.each.items(), self.edges, self.edges[1:]):
-            kind, new, step = unheld(c), jump[a:b], plain[a:b]
+            kind = unheld(c)
+            new, step = jump[a:b], plain[a:b]
             if isinstance(kind, Simplex | UnitInterval):
                 np.maximum(new, np.where(rising(step, now[a:b]), step, step / 10), out=new)
             if isinstance(kind, UnitInterval):
                 room = np.where(rising(1 - step, 1 - now[a:b], 1e-14), 1 - step, (1 - step) / 10)
                 np.minimum(new, 1 - np.maximum(room, np.minimum(1 - step, 2**-52)), out=new)
-            shaped = new.reshape(self.shapes[name])
-            if isinstance(c, Held):
-                shaped[...] = c.impose(shaped) if isinstance(kind, Simplex) else shaped
-            elif isinstance(kind, Simplex):
-                shaped /= shaped.sum(axis=-1, keepdims=True)
+            if isinstance(kind, Simplex):
+                rows = new.reshape(self.shapes[name])
+                if isinstance(c, Held):
+                    rows[...] = c.impose(rows)
+                else:
+                    rows /= rows.sum(axis=-1, keepdims=True)
         return self.theta(jump)
 
     def leaving_boundary(self, plain: Array, now: Array) -> bool:

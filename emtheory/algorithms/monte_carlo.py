@@ -72,7 +72,9 @@ class MonteCarloEM(Sampling):
         require_steps_on_Q(problem.model, "MonteCarloEM")
         sampler = Sampler(problem, theta, self.mcmc, rng)
         most = min(self.max_draws, sampler.most_draws)
-        M, lost, stalled, latest = min(_FIRST_DRAWS, most), False, 0, Gain(0, np.inf)
+        M = min(_FIRST_DRAWS, most)
+        latest, lost = Gain(0, np.inf), False  # the last step's gain, and whether noise hid it
+        stalled = 0
         recent = deque([theta], maxlen=_WINDOW + 1)
         for k in count():
             M = self._size(k, M, lost, most)
@@ -88,7 +90,8 @@ class MonteCarloEM(Sampling):
             # The new θ was fitted to these draws and flatters them, so fresh ones judge the step.
             latest = Gain.of(problem, theta, new, q.draws, M)
             lost = Gain.of(problem, theta, new, sampler.stream(theta, M), M).lower <= 0
-            stalled += lost and most == M and self.draws is None
+            if lost and most == M and self.draws is None:
+                stalled += 1
             theta = new
             recent.append(theta)
 

@@ -69,11 +69,13 @@ class OnlineEM(Algorithm):
 
     def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         require_statistics(problem.model, "OnlineEM", "EM")
-        n, s, j, start = len(problem), None, 0, theta
+        n, start = len(problem), theta
+        s, j = None, 0  # the running statistics, and the minibatches in them
         warm_up = min(self.warm_up, -(-n // self.batch_size))
         for _ in range(self.passes):
             for rows in minibatches(n, self.batch_size, rng):
-                if (batch := problem.part(rows)) is None:
+                batch = problem.part(rows)
+                if batch is None:
                     continue
                 # Scaled up to all n rows, so that a prior keeps its proper weight.
                 value, fresh = batch.sweep(theta)
@@ -85,7 +87,8 @@ class OnlineEM(Algorithm):
                 s = fresh if s is None else scale(s, 1 - gamma) + scale(fresh, gamma)
                 if j >= warm_up:
                     theta = problem.maximize(theta, s)
-                    theta = theta if len(rows) == n else _off_boundaries(problem, theta, start)
+                    if len(rows) < n:
+                        theta = _off_boundaries(problem, theta, start)
         yield State(theta, problem.e_step(theta)[0], exhausted=True)
 
     def objective(self, problem: Problem, theta: Params) -> str:

@@ -67,7 +67,8 @@ class SAEM(Sampling):
         require_statistics(problem.model, "SAEM", "EM or MonteCarloEM")
         sampler = Sampler(problem, theta, self.mcmc, rng)
         M = self.draws or max(10, 1000 // len(problem.x))
-        s, anchor, next_test = None, theta, 50
+        s = None
+        anchor, next_test = theta, 50  # θ at the last test of convergence, and the step of the next
         for j in count(1 - self.burn_in):
             left = np.inf
             if j > next_test:

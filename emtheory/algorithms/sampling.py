@@ -25,7 +25,8 @@ class Sampler:
     """Draws of z given x: from the posterior itself, or from one chain kept for the whole fit."""
 
     def __init__(self, problem: Problem, theta: Params, mcmc: bool | None, rng: Rng) -> None:
-        self.problem, self.rng, model, x = problem, rng, problem.model, problem.x
+        self.problem, self.rng = problem, rng
+        model, x = problem.model, problem.x
         self.mcmc = not problem.has_posterior(theta) if mcmc is None else mcmc
         self.z: Latent = None
         if not self.mcmc:
@@ -34,7 +35,7 @@ class Sampler:
             self.z = model.latent_prior(theta, x).sample(rng)
         elif defines(model, "simulate"):
             self.z = model.simulate(theta, x, rng)[1]
-        for _ in self.stream(theta, _WARM_UP * self.mcmc):
+        for _ in self.stream(theta, _WARM_UP if self.mcmc else 0):
             pass
         size = sum(map(np.size, self.z)) if isinstance(self.z, list) else np.size(self.z)
         self.most_draws = max(1, MOST_NUMBERS // int(size))

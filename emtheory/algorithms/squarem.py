@@ -1,6 +1,7 @@
 """SQUAREM: extrapolate along two EM steps, and keep the result only if it climbs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -37,7 +38,8 @@ class SQUAREM(Algorithm):
     def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         value, q = problem.e_step(theta)
         yield State(theta, value)
-        vectors, longest, slowest = Vectors(problem.model.constraints, theta), 4.0, 1.0
+        vectors = Vectors(problem.model.constraints, theta)
+        longest, slowest = 4.0, 1.0  # the largest α that may be tried, and that has been kept
         while True:
             start, start_value = vectors.of(theta), value
             first, first_value, q = _em(problem, theta, q)
@@ -49,18 +51,17 @@ class SQUAREM(Algorithm):
             alpha = min(_step_length(r, v), longest)
             while alpha > 1.01:  # α = 1 would land on the second step
                 jump = vectors.theta(start + 2 * alpha * r + alpha**2 * v)
-                if not vectors.inside(jump, theta):
-                    alpha = (alpha + 1) / 2
-                    continue
-                for settled in _settle(problem, jump):
-                    evaluations += 1
-                    if settled[1] >= value:
-                        theta, value, q = settled
-                        longest, slowest = max(longest, 4 * alpha), max(slowest, alpha)
-                        break
+                if vectors.inside(jump, theta):
+                    break
+                alpha = (alpha + 1) / 2
+            if alpha > 1.01:
+                settled, steps = _settle(problem, jump, value)
+                evaluations += steps
+                if settled:
+                    theta, value, q = settled
+                    longest, slowest = max(longest, 4 * alpha), max(slowest, alpha)
                 else:
                     longest = max(4, alpha / 4)
-                break
 
             # α estimates 1 / (1 − rate), which turns one plain step's gain into the gain to come.
             to_come = slowest * max(plain_gain - rounding(value, problem.n), 0)
@@ -83,15 +84,17 @@ def _em(problem: Problem, theta: Params, q: Any) -> tuple[Params, float, Any]:
     return theta, *problem.e_step(theta)
 
 
-def _settle(problem: Problem, theta: Params) -> Iterator[tuple[Params, float, Any]]:
-    """Two EM steps from a jump. One that collapses is the jump's fault, and not the fit's."""
-    try:
+def _settle(problem: Problem, theta: Params, least: float) -> tuple[tuple | None, int]:
+    """The first of two EM steps from a jump that reaches `least`, if any, and the steps taken."""
+    steps = 1
+    # A collapse is the jump's fault, and not the fit's.
+    with suppress(Degenerate, np.linalg.LinAlgError):
         _, q = problem.e_step(theta)
-        for _ in range(2):
+        for steps in 1, 2:
             theta, value, q = _em(problem, theta, q)
-            yield theta, value, q
-    except (Degenerate, np.linalg.LinAlgError):
-        yield theta, -np.inf, None
+            if value >= least:
+                return (theta, value, q), steps
+    return None, steps
 
 
 def _step_length(r: Array, v: Array) -> float:

@@ -9,6 +9,7 @@ from scipy.special import expit, log_expit
 
 from emtheory._base.errors import TooManyStates
 from emtheory._base.types import Array, Rng
+from emtheory._numerics.logs import normalise
 from emtheory.distributions.base import Distribution, checked
 
 MOST_BITS = 20
@@ -49,11 +50,11 @@ class Bits(Distribution):
         """log Z, P(zₕ = 1) and P(zₕ = 0); the last is not 1 − P, which rounds away a small one."""
         raise NotImplementedError
 
-    def _mean_covariance(self, weights: Array) -> Array:
+    def mean_covariance(self, weights: Array) -> Array:
         """The covariance of z, averaged over units, shape (H, H)."""
         raise NotImplementedError
 
-    def _trace_with(self, A: Array) -> Array:
+    def trace_with(self, A: Array) -> Array:
         """trace(A Cov z) for each unit, shape (n,)."""
         raise NotImplementedError
 
@@ -75,7 +76,7 @@ class Bits(Distribution):
         _, on, off = self._marginals
         alone = on * np.where(on > 0, log_expit(p._fields), 0)
         alone += off * np.where(off > 0, log_expit(-p._fields), 0)
-        coupled = (on @ p._couplings * on).sum(axis=1) + self._trace_with(p._couplings)
+        coupled = (on @ p._couplings * on).sum(axis=1) + self.trace_with(p._couplings)
         return p._marginals[0] - alone.sum(axis=1) - coupled / 2
 
 
@@ -104,11 +105,11 @@ class Bernoulli(Bits):
     def _marginals(self) -> tuple[Array, Array, Array]:
         return np.zeros(len(self.logits)), expit(self.logits), expit(-self.logits)
 
-    def _mean_covariance(self, weights: Array) -> Array:
+    def mean_covariance(self, weights: Array) -> Array:
         _, on, off = self._marginals
         return np.diag(np.average(on * off, axis=0, weights=weights))
 
-    def _trace_with(self, A: Array) -> Array:
+    def trace_with(self, A: Array) -> Array:
         _, on, off = self._marginals
         return (on * off) @ A.diagonal()
 
@@ -151,7 +152,8 @@ class Ising(Bits):
         A row's states form a table, first half of the bits by second half, so that sums over
         2^H states become matrix products and no (2^H, H) array is ever made.
         """
-        (a, b), J, h = self._halves, self._couplings, self._halves[0].shape[1]
+        a, b = self._halves
+        J, h = self._couplings, a.shape[1]
         coupled = a @ J[:h, h:] @ b.T
         coupled += (a @ J[:h, :h] * a).sum(axis=1)[:, None] / 2
         coupled += (b @ J[h:, h:] * b).sum(axis=1) / 2
@@ -161,16 +163,15 @@ class Ising(Bits):
             on, off = log_expit(self._fields[rows, None]), log_expit(-self._fields[rows, None])
             table = coupled + np.where(a, on[..., :h], off[..., :h]).sum(axis=2)[:, :, None]
             table += np.where(b, on[..., h:], off[..., h:]).sum(axis=2)[:, None, :]
-            top = table.max(axis=(1, 2), keepdims=True)
-            table -= top
-            np.exp(table, out=table)
-            sums = table.sum(axis=(1, 2), keepdims=True)
-            table /= sums
-            yield rows, (top + np.log(sums)).ravel(), table
+            flat = table.reshape(len(table), -1)
+            log_z = normalise(flat.T, exact=True)
+            yield rows, log_z, flat.reshape(table.shape)
 
     @cached_property
     def _sums(self) -> tuple[Array, Array, Array, Array]:
-        (a, b), (n, H), h = self._halves, self._fields.shape, self._halves[0].shape[1]
+        a, b = self._halves
+        n, H = self._fields.shape
+        h = a.shape[1]
         log_normalizer, off, second = np.empty(n), np.empty((n, H)), np.empty((n, H, H))
         for rows, log_z, table in self._tables():
             first, last = table.sum(axis=2), table.sum(axis=1)
@@ -193,10 +194,10 @@ class Ising(Bits):
         """The covariance of the bits, shape (n, H, H)."""
         return self._sums[3]
 
-    def _mean_covariance(self, weights: Array) -> Array:
+    def mean_covariance(self, weights: Array) -> Array:
         return np.tensordot(weights / weights.sum(), self.covariance, 1)
 
-    def _trace_with(self, A: Array) -> Array:
+    def trace_with(self, A: Array) -> Array:
         return np.tensordot(self.covariance, A)
 
     def _edges(self) -> Iterator[tuple[slice, Array]]:
@@ -209,7 +210,8 @@ class Ising(Bits):
         return list(self._edges()) if len(self._fields) << len(self._couplings) <= 2**21 else []
 
     def sample(self, rng: Rng) -> Array:
-        rng, (a, b) = np.random.default_rng(rng), self._halves
+        rng = np.random.default_rng(rng)
+        a, b = self._halves
         z = np.empty(self._fields.shape)
         for rows, edges in self._kept_edges or self._edges():
             index = (rng.random((len(edges), 1)) * edges[:, -1:] < edges).argmax(axis=1)

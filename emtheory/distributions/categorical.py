@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emtheory._base.types import Array, Rng
+from emtheory._numerics.logs import normalise
 from emtheory.distributions.base import Distribution, checked
 
 
@@ -31,15 +32,15 @@ class Categorical(Distribution):
     def __init__(self, logits: ArrayLike) -> None:
         logits = checked("Categorical", "logits", logits, 2, "(n, K)")
         top = logits.max(axis=1, keepdims=True)
-        for row in np.flatnonzero(np.isinf(top))[:1]:
-            raise ValueError(
-                f"row {row} has no distribution: its largest log weight is {top[row, 0]}"
-                + ", as for a row that is impossible under θ" * bool(top[row, 0] < 0)
-            )
-        weights = np.exp(logits - top)
-        sums = weights.sum(axis=1, keepdims=True)
-        self.probs: Array = weights / sums
-        self._log_probs = logits - top - np.log(sums)
+        if np.isinf(top).any():
+            row = np.isinf(top).argmax()
+            problem = f"row {row} has no distribution: its largest log weight is {top[row, 0]}"
+            if top[row, 0] < 0:
+                problem += ", as for a row that is impossible under θ"
+            raise ValueError(problem)
+        self.probs: Array = logits - top
+        log_sums = normalise(self.probs.T, exact=True)
+        self._log_probs = logits - top - log_sums[:, None]  # `top` first, since it may be huge
 
     def mode(self) -> Array:
         """The most probable value for each unit, shape (n,): for a mixture, the labels."""

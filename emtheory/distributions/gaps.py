@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
 
 from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import as_matrix
-from emtheory._numerics.normals import patterns
+from emtheory._numerics.conditioning import Conditioned
+from emtheory._numerics.logs import LOG_2PI
+from emtheory._numerics.normals import whitener
 from emtheory.distributions.base import Distribution, checked
-from emtheory.distributions.normal import log_density, standard_nodes
+from emtheory.distributions.normal import standard_nodes
 
 
 class ConditionalNormal(Distribution):
@@ -48,59 +49,48 @@ class ConditionalNormal(Distribution):
                 "ConditionalNormal takes mean (d,), covariance (d, d) and x (n, d), "
                 f"not {mu.shape}, {S.shape} and {x.shape}"
             )
-        self.mean, self.variance = x.copy(), np.zeros(x.shape)
-        self._groups = []  # the rows that share a pattern, its gaps, and a root of their covariance
-        for rows, gaps in patterns(x):
-            if gaps.any():
-                # With the present columns first, the Cholesky factor holds the whole regression.
-                order, p = np.argsort(gaps, kind="stable"), np.sum(~gaps)
-                try:
-                    L = np.linalg.cholesky(S[np.ix_(order, order)])
-                except np.linalg.LinAlgError:
-                    raise ValueError(
-                        "ConditionalNormal: covariance is not positive definite"
-                    ) from None
-                white = solve_triangular(L[:p, :p], (x[rows] - mu)[:, ~gaps].T, lower=True)
-                self.mean[np.ix_(rows, gaps)] = mu[gaps] + (L[p:, :p] @ white).T
-                self.variance[np.ix_(rows, gaps)] = (L[p:, p:] ** 2).sum(axis=1)
-                self._groups.append((rows, gaps, L[p:, p:]))
+        try:
+            self._given = Conditioned(x, mu[None], S[None])
+        except np.linalg.LinAlgError:
+            raise ValueError("ConditionalNormal: covariance is not positive definite") from None
+        self.mean, self.variance = self._given.filled[:, 0], np.zeros(x.shape)
+        for batch in self._given.batches:
+            self.variance[batch.cells] = (batch.roots[0] ** 2).sum(axis=2)[:, None]
 
     def log_prob(self, z: Array) -> Array:
         result = np.zeros(len(z))
-        for rows, gaps, root in self._groups:
-            cells = np.ix_(rows, gaps)
-            result[rows] = log_density(z[cells], self.mean[cells], root @ root.T)
+        for batch in self._given.batches:
+            roots = batch.roots[0]
+            sd = roots.diagonal(axis1=1, axis2=2)[:, :, None]
+            centred = (z[batch.cells] - self.mean[batch.cells]).mT
+            white = np.linalg.solve(roots / sd, centred / sd)
+            result[batch.rows] = -((LOG_2PI + white**2) / 2 + np.log(sd)).sum(axis=1)
         return result
 
     def _fill(self, noise: Array) -> Array:
         z = self.mean.copy()
-        for rows, gaps, root in self._groups:
-            z[np.ix_(rows, gaps)] += noise[rows, : len(root)] @ root.T
+        for batch in self._given.batches:
+            z[batch.cells] += noise[batch.rows, : batch.gaps.shape[1]] @ batch.roots[0].mT
         return z
 
     def sample(self, rng: Rng) -> Array:
         return self._fill(np.random.default_rng(rng).standard_normal(self.mean.shape))
 
     def nodes(self) -> Iterator[tuple[Array, Array]]:
-        n, most = len(self.mean), max((len(root) for _, _, root in self._groups), default=0)
+        n = len(self.mean)
+        most = max((batch.gaps.shape[1] for batch in self._given.batches), default=0)
         for weight, point in standard_nodes(max(most, 2)):
             yield np.full(n, weight), self._fill(np.tile(point, (n, 1)))
 
-    def _mean_covariance(self, weights: Array) -> Array:
+    def mean_covariance(self, weights: Array) -> Array:
         """The covariance of z, averaged over rows, shape (d, d)."""
-        result = np.zeros((self.mean.shape[1],) * 2)
-        for rows, gaps, root in self._groups:
-            result[np.ix_(gaps, gaps)] += weights[rows].sum() * root @ root.T
-        return result / weights.sum()
+        return self._given.mean_spread(weights[:, None])[0]
 
-    def _spread(self, covariance: Array) -> Array:
-        """The trace of covariance⁻¹ times the covariance of z, shape (n,)."""
-        result = np.zeros(len(self.mean))
-        whiten = solve_triangular(
-            np.linalg.cholesky(covariance), np.eye(len(covariance)), lower=True
-        )
-        for rows, gaps, root in self._groups:
-            result[rows] = np.sum((whiten[:, gaps] @ root) ** 2)
+    def spread_in(self, covariance: Array) -> Array:
+        """trace(covariance⁻¹ Cov z) for each row, shape (n,)."""
+        result, W = np.zeros(len(self.mean)), whitener(covariance)
+        for rows, gaps, roots in self._given.batches:
+            result[rows] = ((W.T[gaps].mT @ roots[0]) ** 2).sum(axis=(1, 2))[:, None]
         return result
 
 

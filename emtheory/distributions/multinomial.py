@@ -53,7 +53,8 @@ class Multinomial(Distribution):
             raise ValueError("Multinomial: weights must be finite and at least 0")
         self.trials: Array = np.broadcast_to(trials, len(weights)).astype(int)
         empty = weights.sum(axis=1) == 0
-        for row in np.flatnonzero(empty & (self.trials > 0))[:1]:
+        if self.trials[empty].any():
+            row = np.argmax(empty & (self.trials > 0))
             raise ValueError(f"row {row} has no distribution: it has trials, but no weight")
         weights = weights + empty[:, None]
         self.probs: Array = weights / weights.sum(axis=1, keepdims=True)

@@ -78,6 +78,11 @@ class MultivariateNormal(Distribution):
         except np.linalg.LinAlgError:
             raise ValueError("MultivariateNormal: covariance is not positive definite") from None
 
+    @property
+    def root(self) -> Array:
+        """The Cholesky factor of the covariance, in the same shape."""
+        return self._root
+
     def log_prob(self, z: Array) -> Array:
         white = (np.linalg.inv(self._root) @ (z - self.mean)[..., None])[..., 0]
         half_log_det = np.log(self._root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)

@@ -49,6 +49,17 @@ class CovariancePrior:
             raise ValueError(f"the prior's scale has shape {scale.shape}, but x has {d} columns")
         return scale if scale.ndim == 2 else scale * np.eye(d)
 
+    def _added_to(self, n: Array, S: Array) -> tuple[Array, Array]:
+        """Sizes and scatters with the prior's rows. S is (K, d, d), or (K, d) for diagonals.
+
+        Chapter 14, "A covariance prior keeps ascent and prevents collapse".
+        """
+        n = n + self.strength
+        share, scale = (self.strength / n)[:, None], self._matrix(S.shape[1])
+        if S.ndim == 2:
+            return n, (1 - share) * S + share * scale.diagonal()
+        return n, (1 - share[..., None]) * S + share[..., None] * scale
+
     def _log_density(self, covariances: Array) -> float:
         ratios = np.linalg.solve(covariances, self._matrix(covariances.shape[-1]))
         terms = np.linalg.slogdet(covariances)[1] + ratios.trace(axis1=1, axis2=2)

@@ -10,13 +10,41 @@ from emtheory._base.params import Diagonal, Params, diagonals
 from emtheory._base.types import Array, Rng, Theta
 from emtheory._fast import gaussian as kernel
 from emtheory._numerics import collapse, normals
+from emtheory._numerics.conditioning import Conditioned
+from emtheory._numerics.holding import maximum_holding
 from emtheory._numerics.logs import LOG_2PI, log
 from emtheory.constraints import Constraint, PositiveDefinite, Real
 from emtheory.derivation.shortcuts import only_if, replaces
 from emtheory.distributions.gaps import drawn_gaps
 from emtheory.families.base import Family
 from emtheory.families.covariance_prior import CovariancePrior
-from emtheory.statistics import Moments, Statistics
+from emtheory.statistics import Moments, Statistics, total
+
+
+def m_step(x: Array, r: Array, kind: str = "full") -> tuple[Array, Array]:
+    """Chapter 14, "The Gaussian M-step, for four kinds of covariance".
+
+    The means (K, d) and covariances (K, d, d), from rows x (n, d) and responsibilities r (n, K).
+    A fit takes this step in two halves: the sums, a block of rows at a time, and then
+    `Gaussian.maximize`.
+    """
+    n = r.sum(axis=0)
+    means = r.T @ x / n[:, None]
+    S = np.array([r[:, j] * (x - means[j]).T @ (x - means[j]) / n[j] for j in range(len(n))])
+    return means, best_covariances(n, S, kind)
+
+
+def best_covariances(n: Array, S: Array, kind: str) -> Array:
+    """The table of that result, for components of sizes n (K,) and scatters S (K, d, d)."""
+    K, d, _ = S.shape
+    match kind:
+        case "diag":
+            return S * np.eye(d)
+        case "spherical":
+            return S.trace(axis1=1, axis2=2)[:, None, None] / d * np.eye(d)
+        case "tied":
+            return np.tile(np.tensordot(n / n.sum(), S, 1), (K, 1, 1))
+    return S
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -78,57 +106,50 @@ class Gaussian(Family):
             variances = diagonals(theta, "covariances")
             terms = (np.log(v) + LOG_2PI + (x - m) ** 2 / v for m, v in zip(theta.means, variances))
             return -np.column_stack([np.nansum(term, axis=1) for term in terms]) / 2
-        rows = normals.condition(x, theta.means, theta.covariances)
-        d = np.sum(~np.isnan(x), axis=1, keepdims=True)
-        return -(d * LOG_2PI + rows.distances) / 2 - rows.log_volumes
+        return Conditioned(x, theta.means, theta.covariances).log_densities()
 
     def statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
         if not np.isnan(x).any():
             return {"x": Moments(x, weight=r)}
-        rows = normals.condition(x, theta.means, theta.covariances, fill=True)
-        return {"x": Moments.from_parts(r, rows.filled, rows.spreads)}
+        rows = Conditioned(x, theta.means, theta.covariances)
+        return {"x": Moments.from_parts(r, rows.filled, rows.spreads())}
 
     def maximize(self, theta: Any, s: Statistics) -> Theta:
-        if self._diagonal and s["x"].weight.all():
-            return {
-                "means": s["x"].mean,
-                "covariances": self._variances(s["x"].variances, s["x"].weight),
-            }
-        m = with_idle(s["x"], theta["means"], theta["covariances"])
-        covariances = normals.restrict(*self._with_prior(m.covariance, m.weight), self._allowed)
-        return {"means": m.mean, "covariances": covariances}
+        m = s["x"]
+        if self._diagonal and m.weight.all():
+            return {"means": m.mean, "covariances": self._variances(m.variances, m.weight)}
+        m = with_idle(m, theta["means"], theta["covariances"])
+        covariances, _ = self._covariances(m.covariance, m.weight)
+        return {"means": m.mean, "covariances": normals.floored(covariances, self.floor)}
 
     @replaces("maximize")
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         m = with_idle(s["x"], theta.means, theta.covariances)
-        means, covariances = normals.maximum_holding(
+        means, covariances = maximum_holding(
             m,
             theta.covariances,
-            (held["means"], held["covariances"]),
+            held["means"],
+            held["covariances"],
+            lambda S: self._covariances(S, m.weight),
             self._allowed,
-            lambda scatter: self._with_prior(scatter, m.weight),
         )
         return {"means": means, "covariances": covariances}
 
     @replaces("log_density", "statistics")
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
-        both = normals.slopes(s["x"], s["x"].weight, theta.means, theta.covariances)
-        return dict(zip(("means", "covariances"), both))
+        means, covariances = normals.slopes(s["x"], s["x"].weight, theta.means, theta.covariances)
+        return {"means": means, "covariances": covariances}
 
-    def _with_prior(self, scatter: Array, counts: Array) -> tuple[Array, Array]:
-        if not self.prior:
-            return scatter, counts
-        counts = counts + self.prior.strength
-        share = (self.prior.strength / counts)[:, None, None]
-        return (1 - share) * scatter + share * self.prior._matrix(scatter.shape[1]), counts
+    def _covariances(self, S: Array, n: Array) -> tuple[Array, Array]:
+        """The maximum but for the floor, and the number of rows that each matrix stands for."""
+        if self.prior:
+            n, S = self.prior._added_to(n, S)
+        return best_covariances(n, S, self.covariance), n
 
     def _variances(self, scatter: Array, counts: Array) -> Diagonal:
-        """The same maximum for a diagonal kind, from the diagonals alone."""
+        """The maximum for a diagonal kind, from the diagonals alone."""
         if self.prior:
-            share = (self.prior.strength / (counts + self.prior.strength))[:, None]
-            scatter = (1 - share) * scatter + share * self.prior._matrix(
-                scatter.shape[1]
-            ).diagonal()
+            _, scatter = self.prior._added_to(counts, scatter)
         if self.covariance == "spherical":
             scatter = np.broadcast_to(scatter.mean(axis=1, keepdims=True), scatter.shape)
         return Diagonal(np.maximum(scatter, self.floor))
@@ -167,11 +188,11 @@ class Gaussian(Family):
         return {"means": means, "covariances": np.tile(pooled, (K, 1, 1))}
 
     def _spreads(self, theta: Params) -> Array:
-        lean = self._diagonal or theta.means.shape[1] == 1
-        return diagonals(theta, "covariances") if lean else theta.covariances
+        lean = self._diagonal or theta["means"].shape[1] == 1
+        return diagonals(theta, "covariances") if lean else theta["covariances"]
 
     def collapsed(self, theta: Params, x: Array) -> Mapping[int, str]:
-        return collapse.among(theta.means, self._spreads(theta), x)
+        return collapse.among(theta["means"], self._spreads(theta), x)
 
     def least_rows(self, d: int) -> int:
         return 0 if self.covariance == "tied" else 2 * (2 if self._diagonal else d + 1)
@@ -180,26 +201,36 @@ class Gaussian(Family):
         if not (self.prior or self.floor):
             collapse.refuse_for_mixture(x, K, columns, self.covariance)
 
-    # Short cuts, for rows with no gaps.
+    # Short cuts.
 
     def _components(self, theta: Params) -> kernel.Components:
-        return kernel.Components(theta.means, self._spreads(theta))
+        return kernel.Components(theta["means"], self._spreads(theta))
 
     @replaces("statistics")
     def summed_statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
-        if np.isnan(x.min()):
-            return super().summed_statistics(theta, x, r)
-        return {"x": kernel.weighted(x, r, self._diagonal)}
+        if not np.isnan(x.min()):
+            return {"x": kernel.weighted(x, r, self._diagonal)}
+        size = max(256, 200_000 // theta.means.size)
+        blocks = (slice(i, i + size) for i in range(0, len(x), size))
+        sums = (_moments_with_gaps(theta, x[rows], r[rows]) for rows in blocks)
+        return {"x": sum(sums, start=next(sums))}
 
     @replaces("log_density", "statistics", "summed_statistics")
     def mixture_e_step(self, theta: Params, x: Array, weights: Array) -> tuple[float, Any]:
-        ell, m = kernel.sweep(self._components(theta), log(theta.weights), x, weights)
+        ell, m = kernel.sweep(self._components(theta), log(theta["weights"]), x, weights)
         return ell, {"members": m.weight, "x": m}
+
+
+def _moments_with_gaps(theta: Params, x: Array, r: Array) -> Moments:
+    """The sum of `Gaussian.statistics`, with no d × d matrix for each row."""
+    rows, d = Conditioned(x, theta.means, theta.covariances), x.shape[1]
+    m = total({"x": Moments.from_parts(r, rows.filled, np.zeros((d, d)))}, np.ones(len(x)))["x"]
+    return Moments.from_parts(m.weight, m.mean, m.covariance + rows.mean_spread(r))
 
 
 def with_idle(m: Moments, means: Any, covariances: Any) -> Moments:
     """Q does not depend on a component with no rows, so that one stays where it is."""
-    if m.weight.all():
+    if np.count_nonzero(m.weight) == len(m.weight):  # quicker than `all`
         return m
     used = m.weight[:, None] > 0
     spread = np.where(used[:, None], m.covariance, covariances)

@@ -68,7 +68,7 @@ class Regression(Family):
             one = Moments.from_parts(weight, mean, covariance)
             (a,), (b,), (v,) = regress_holding(one, intercepts[k, None], slopes[k, None])
             # The variance is a difference, and below this share it is only rounding error.
-            lines.append([a, b, v * (v > collapse.FLAT * covariance[-1, -1])])
+            lines.append([a, b, 0.0 if v <= collapse.FLAT * covariance[-1, -1] else v])
         return dict(zip(self.constraints, map(np.array, zip(*lines))))
 
     @replaces("log_density", "statistics")

@@ -11,7 +11,9 @@ from scipy.special import expit, gammaln, logit
 from emtheory._base.params import Params, diagonals
 from emtheory._base.types import Array, Rng, Shape, Theta
 from emtheory._numerics import collapse, normals
+from emtheory._numerics.conditioning import Conditioned
 from emtheory._numerics.held import Held
+from emtheory._numerics.holding import maximum_holding
 from emtheory.constraints import Constraint, Positive, PositiveDefinite, Real
 from emtheory.derivation.shortcuts import replaces
 from emtheory.distributions.gaps import drawn_gaps
@@ -68,16 +70,16 @@ class StudentT(Family):
         return {"means": Real(), "scales": PositiveDefinite(), "df": df}
 
     def log_density(self, theta: Params, x: Array) -> Array:
-        rows = normals.condition(x, theta.means, theta.scales)
-        return _log_t(theta.df, _present(x), rows.distances) - rows.log_volumes
+        rows = Conditioned(x, theta.means, theta.scales)
+        return _log_t(theta.df, rows.present, rows.distances) - rows.log_volumes
 
     def statistics(self, theta: Any, x: Array, r: Array) -> Mapping[str, Any]:
-        rows, d = normals.condition(x, theta.means, theta.scales, fill=True), _present(x)
-        u = (theta.df + d) / (theta.df + rows.distances)  # E[u | x, z = k]
-        spreads = rows.spreads / u[..., None, None] if rows.spreads.ndim > 2 else rows.spreads
+        rows = Conditioned(x, theta.means, theta.scales)
+        u = (theta.df + rows.present) / (theta.df + rows.distances)  # E[u | x, z = k]
+        spreads = rows.spreads() / u[..., None, None] if rows.batches else rows.spreads()
         s = {"count": r, "x": Moments.from_parts(r * u, rows.filled, spreads)}
         if self.df is None:
-            by_df = _log_t(_df(_POINTS), d[..., None], rows.distances[..., None])
+            by_df = _log_t(_df(_POINTS), rows.present[..., None], rows.distances[..., None])
             s["by df"] = r[..., None] * by_df
         return s
 
@@ -91,12 +93,8 @@ class StudentT(Family):
     def _maximize(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         m, counts = with_idle(s["x"], theta.means, theta.scales), s["count"]
         mean_u = np.where(counts > 0, m.weight / counts.clip(1e-300), 1)[:, None, None]
-        means, scales = normals.maximum_holding(
-            m,
-            theta.scales,
-            (held["means"], held["scales"]),
-            PositiveDefinite(),
-            lambda scatter: (mean_u * scatter, counts),
+        means, scales = maximum_holding(
+            m, theta.scales, held["means"], held["scales"], lambda S: (mean_u * S, counts)
         )
         df = np.array(theta.df)
         if self.df is None and not collapse.among(means, scales, means[:0]):
@@ -131,9 +129,10 @@ class StudentT(Family):
     @replaces("log_density")
     def fill(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         """Draw u given the entries that are present. Given u, the row is normal."""
-        rows, mine = normals.condition(x, theta.means, theta.scales, fill=True), (range(len(x)), z)
+        rows = Conditioned(x, theta.means, theta.scales)
+        mine = range(len(x)), z
         df, centres = theta.df[z], rows.filled[mine]
-        u = rng.gamma((df + _present(x)[:, 0]) / 2, 2 / (df + rows.distances[mine]))
+        u = rng.gamma((df + rows.present[:, 0]) / 2, 2 / (df + rows.distances[mine]))
         noise = drawn_gaps(x, z, theta.means, theta.scales, rng) - centres
         return centres + noise / np.sqrt(u.clip(1e-200))[:, None]
 
@@ -177,10 +176,6 @@ class _Estimable(Constraint):
 
     def bounds(self, shape: Shape) -> tuple[Any, Any]:
         return LEAST, MOST
-
-
-def _present(x: Array) -> Array:
-    return np.sum(~np.isnan(x), axis=1, keepdims=True)
 
 
 def _log_t(df: Array, d: Array, distances: Array) -> Array:

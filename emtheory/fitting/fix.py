@@ -11,8 +11,8 @@ from scipy.linalg import null_space
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._numerics.derivatives import flatten, unflatten
 from emtheory._numerics.held import held_values, hold, impose
+from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Incomplete, Positive, PositiveDefinite, Real, violation
 from emtheory.derivation import symmetry
 from emtheory.derivation.model import ExponentialFamily, Model, has_statistics, require_model

@@ -14,7 +14,8 @@ from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Theta
 from emtheory._data.arrays import matched
 from emtheory._numerics.coordinates import Coordinates
-from emtheory._numerics.derivatives import Frame, flatten
+from emtheory._numerics.derivatives import Frame
+from emtheory._numerics.vectors import flatten
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model
 from emtheory.derivation.problem import Problem

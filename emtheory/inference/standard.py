@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from emtheory._base.errors import InformationWarning
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Theta
-from emtheory._numerics.derivatives import unflatten
+from emtheory._numerics.vectors import unflatten
 from emtheory.derivation.model import Model
 from emtheory.inference._curvature import Curvature, clearest, lengths, row_sizes
 

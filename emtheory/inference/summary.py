@@ -12,8 +12,8 @@ from emtheory._base import tables
 from emtheory._base.errors import Unavailable
 from emtheory._base.types import Array, Data
 from emtheory._data.frames import library, table_in
-from emtheory._numerics.derivatives import flatten, unflatten
 from emtheory._numerics.held import held_values
+from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Real, entry
 from emtheory.derivation.shortcuts import defines
 from emtheory.fitting.result import Fit

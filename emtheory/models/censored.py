@@ -120,10 +120,8 @@ class CensoredNormal(ExponentialFamily):
         They default to the model's. Without either, see the class's description.
         """
         z = Normal(_line(theta, x), theta.variance).sample(rng)
-        lower, upper = (
-            self.lower if lower is None else lower,
-            self.upper if upper is None else upper,
-        )
+        lower = self.lower if lower is None else lower
+        upper = self.upper if upper is None else upper
         lower = -_guess_limits(x, -1, rng) if lower is None else np.broadcast_to(lower, len(x))
         upper = _guess_limits(x, 0, rng) if upper is None else np.broadcast_to(upper, len(x))
         if not (lower <= upper).all():
@@ -156,7 +154,8 @@ class CensoredNormal(ExponentialFamily):
         collapse.refuse_constant(x, columns, among=np.r_[0, covariates])
         if len(covariates):
             collapse.refuse_collinear(x, columns, among=covariates)
-            if separating := _separating(x):
+            separating = _separating(x)
+            if separating:
                 raise ValueError(
                     "censored rows are separated from the exact ones by "
                     f"{' and '.join(column(columns, j) for j in separating)} of x, so a slope can "

@@ -135,12 +135,14 @@ class LinearGaussian(ExponentialFamily):
 
     def degenerate(self, theta: Theta, x: Data) -> str | None:
         explained = np.square(theta["loadings"]).sum(axis=1)
-        for j in np.flatnonzero(~(self._noise(theta) > _VANISHED * explained)):
-            return f"the noise variance has vanished beside the variance of column {j}"
-        return None
+        left = self._noise(theta) > _VANISHED * explained
+        if left.all():
+            return None
+        return f"the noise variance has vanished beside the variance of column {left.argmin()}"
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
-        (n, d), L = x.shape, self.L
+        n, d = x.shape
+        L = self.L
         if d <= L or n <= L + 1:
             raise ValueError(
                 f"{self!r} needs more than {L} columns and {L + 1} rows, or no noise is left to "
@@ -255,9 +257,10 @@ class FactorAnalysis(LinearGaussian):
         n, d = x.shape
         most = sum((d - L) ** 2 >= d + L for L in range(1, d))
         if most < self.L:
+            remedies = {0: "it takes 3 columns", 1: "use at most 1 factor"}
             raise ValueError(
                 f"{self!r} has more parameters than the covariance of {d} columns can identify; "
-                + (f"use at most {most} factor{'s' * (most > 1)}" if most else "it takes 3 columns")
+                + remedies.get(most, f"use at most {most} factors")
             )
         super().refuse_unfittable(x, columns)
         collapse.refuse_constant(x, columns)

@@ -8,16 +8,12 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.params import Params
+from emtheory._base.scaling import deviations, independence
 from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.groups import Groups
-from emtheory._numerics.effects import (
-    Conditioned,
-    Regressions,
-    covariance_holding,
-    definite,
-    independence,
-)
+from emtheory._numerics.effects import Conditioned, Regressions, definite
 from emtheory._numerics.estimable import refuse_inestimable
+from emtheory._numerics.holding import covariances_holding
 from emtheory._numerics.logs import LOG_2PI
 from emtheory._numerics.regression import line_slopes, regress, regress_holding
 from emtheory.constraints import Positive, PositiveDefinite, Real
@@ -35,7 +31,8 @@ class RandomEffects(MultivariateNormal):
 
     def __init__(self, mean: Array, root: Array, groups: Array) -> None:
         # From the root, since near a boundary the covariance is too thin to be factorised again.
-        self.mean, self.covariance, self._root, self.groups = mean, root @ root.mT, root, groups
+        self._root, self.covariance = root, root @ root.mT
+        self.mean, self.groups = mean, groups
 
 
 @checks_inputs
@@ -153,8 +150,8 @@ class LinearMixed(ExponentialFamily):
     def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MultivariateNormal):
             return super().expected_log_joint(theta, x, q)
-        white = np.linalg.inv(np.linalg.cholesky(theta.covariance)) @ q._root
-        in_noise = self._data(x).uncertainty(q._root) / theta.noise_variance
+        white = np.linalg.inv(np.linalg.cholesky(theta.covariance)) @ q.root
+        in_noise = self._data(x).uncertainty(q.root) / theta.noise_variance
         return self.log_joint(theta, x, q.mean) - ((white**2).sum(axis=(-2, -1)) + in_noise) / 2
 
     def log_likelihood(self, theta: Params, x: Data) -> Array:
@@ -179,7 +176,7 @@ class LinearMixed(ExponentialFamily):
         if not isinstance(q, MultivariateNormal):
             return super().expected_statistics(x, q, weights)
         second = q.mean[:, :, None] * q.mean[:, None] + q.covariance
-        rows = self._moments(x, q.mean, self._data(x).uncertainty(q._root))
+        rows = self._moments(x, q.mean, self._data(x).uncertainty(q.root))
         return total({"groups": np.ones(len(x)), "zz": second, "rows": rows}, weights)
 
     def _moments(self, x: Groups, z: Array, uncertainty: Array | float) -> Moments:
@@ -198,7 +195,7 @@ class LinearMixed(ExponentialFamily):
     @replaces("maximize")
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         line = regress_holding(s["rows"], held["coefficients"][:1], held["coefficients"][None, 1:])
-        D = covariance_holding(s["zz"] / s["groups"], held["covariance"], theta.covariance)
+        D = covariances_holding(s["zz"] / s["groups"], 1, theta.covariance, held["covariance"])
         return _params(*line, D)
 
     @replaces(*E_STEP, "e_step", "maximize", "maximize_free", "log_prior")
@@ -272,8 +269,9 @@ class LinearMixed(ExponentialFamily):
     def _boundary(self, theta: Params, x: Data, weights: Array, free: Array) -> str:
         """Is there a small part of the effects without which ℓ would be no lower?"""
         given = self._given(theta, x)
-        data, root, terms = given.data, given.root, _terms(self.random)
-        rounding = data.uncertainty(1e-7 * np.diag(np.sqrt(theta.covariance.diagonal())))
+        data, root = given.data, given.root
+        terms = _terms(self.random)
+        rounding = data.uncertainty(1e-7 * np.diag(deviations(theta.covariance)))
         nats = weights @ rounding / theta.noise_variance
         if independence(theta.covariance) < 1e-12 and nats > 1e-4:
             return (
@@ -328,6 +326,7 @@ def _names(role: str, given: Any) -> tuple:
     if isinstance(given, set | frozenset):
         raise TypeError(f"{role} must be a list, since its order is that of θ")
     names = tuple(_name(role, name) for name in (given if several else [given]))
-    for name in (name for name in names if names.count(name) > 1):
-        raise ValueError(f"column {name!r} is in `{role}` twice")
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"column {name!r} is in `{role}` twice")
     return names

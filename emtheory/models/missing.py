@@ -12,7 +12,8 @@ from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import as_matrix, column
 from emtheory._numerics import collapse, normals
-from emtheory._numerics.normals import patterns
+from emtheory._numerics.conditioning import Conditioned
+from emtheory._numerics.holding import maximum_holding
 from emtheory.constraints import PositiveDefinite, Real
 from emtheory.derivation.inputs import checks_inputs
 from emtheory.derivation.model import ExponentialFamily
@@ -45,7 +46,8 @@ class MissingNormal(ExponentialFamily):
         return as_matrix(x, missing=True)
 
     def start(self, x: Data, rng: Rng) -> Params:
-        seen, sd, d = ~np.isnan(x), np.nanstd(x, axis=0), x.shape[1]
+        seen, d = ~np.isnan(x), x.shape[1]
+        sd = np.nanstd(x, axis=0)
         # With symmetric data, no correlation at all can be a saddle, which EM would never leave.
         correlation = np.where(np.eye(d), 1, (seen.T @ seen) * min(0.01, 0.5 / d))
         return Params(mean=np.nanmean(x, axis=0), covariance=correlation * np.outer(sd, sd))
@@ -54,12 +56,7 @@ class MissingNormal(ExponentialFamily):
         return log_density(np.where(np.isnan(x), z, x), theta.mean, theta.covariance)
 
     def log_likelihood(self, theta: Params, x: Data) -> Array:
-        result = np.zeros(len(x))
-        for rows, gaps in patterns(x):
-            if (seen := ~gaps).any():
-                covariance = theta.covariance[np.ix_(seen, seen)]
-                result[rows] = log_density(x[np.ix_(rows, seen)], theta.mean[seen], covariance)
-        return result
+        return Conditioned(x, theta.mean[None], theta.covariance[None]).log_densities()[:, 0]
 
     def posterior(self, theta: Params, x: Data) -> ConditionalNormal:
         return ConditionalNormal(theta.mean, theta.covariance, x)
@@ -68,7 +65,7 @@ class MissingNormal(ExponentialFamily):
     def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, ConditionalNormal):
             return super().expected_log_joint(theta, x, q)
-        return self.log_joint(theta, x, q.mean) - q._spread(theta.covariance) / 2
+        return self.log_joint(theta, x, q.mean) - q.spread_in(theta.covariance) / 2
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
         return {"x": Moments(np.where(np.isnan(x), z, x))}
@@ -77,26 +74,26 @@ class MissingNormal(ExponentialFamily):
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         if not isinstance(q, ConditionalNormal):
             return super().expected_statistics(x, q, weights)
-        return total({"x": Moments(q.mean, covariance=q._mean_covariance(weights))}, weights)
+        return total({"x": Moments(q.mean, covariance=q.mean_covariance(weights))}, weights)
 
     def maximize(self, theta: Theta, s: Statistics) -> Params:
         return Params(mean=s["x"].mean, covariance=s["x"].covariance)
 
     @replaces("maximize")
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
-        m = Moments.from_parts(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
-        (mean,), (covariance,) = normals.maximum_holding(
+        m = _one_component(s["x"])
+        (mean,), (covariance,) = maximum_holding(
             m,
             theta.covariance[None],
-            (held["mean"][None], held["covariance"][None]),
-            PositiveDefinite(),
-            lambda scatter: (scatter, m.weight),
+            held["mean"][None],
+            held["covariance"][None],
+            lambda S: (S, m.weight),
         )
         return {"mean": mean, "covariance": covariance}
 
     @replaces("log_joint", "statistics", "expected_statistics")
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
-        m = Moments.from_parts(s["x"].weight[None], s["x"].mean[None], s["x"].covariance[None])
+        m = _one_component(s["x"])
         mean, covariance = normals.slopes(m, m.weight, theta.mean[None], theta.covariance[None])
         return {"mean": mean[0], "covariance": covariance[0]}
 
@@ -108,8 +105,8 @@ class MissingNormal(ExponentialFamily):
         return np.where(np.isnan(x), self.posterior(theta, x).sample(rng), x)
 
     def degenerate(self, theta: Theta, x: Data) -> str | None:
-        one = (np.asarray(theta[name])[None] for name in ("mean", "covariance"))
-        found = collapse.among(next(one), next(one), np.asarray(x))
+        mean, covariance = np.asarray(theta["mean"]), np.asarray(theta["covariance"])
+        found = collapse.among(mean[None], covariance[None], np.asarray(x))
         return f"the distribution {found[0]}" if found else None
 
     def count_observations(self, x: Array) -> Array:
@@ -117,8 +114,10 @@ class MissingNormal(ExponentialFamily):
 
     def refuse_unfittable(self, x: Array, columns: Sequence | None) -> None:
         gaps = np.isnan(x)
-        for j in np.flatnonzero(gaps.all(axis=0)).tolist():
-            raise ValueError(f"{column(columns, j)} of x is missing in every row; leave it out")
+        absent = gaps.all(axis=0)
+        if absent.any():
+            name = column(columns, int(absent.argmax()))
+            raise ValueError(f"{name} of x is missing in every row; leave it out")
         collapse.refuse_constant(x, columns)
         if not gaps.any() or len(x) <= x.shape[1]:
             collapse.refuse_collinear(x, columns)
@@ -132,7 +131,9 @@ class MissingNormal(ExponentialFamily):
                     "other columns predict it perfectly, so the likelihood has no maximum; "
                     "leave it out"
                 )
-        for j, k in np.argwhere(~(~gaps.T @ ~gaps))[:1].tolist():
+        together = ~gaps.T @ ~gaps
+        if not together.all():
+            j, k = np.argwhere(~together)[0].tolist()
             warnings.warn(
                 f"{column(columns, j)} and {column(columns, k)} of x are never present in the same "
                 "row, so their covariance is not identified: it, and the imputations, depend on "
@@ -140,3 +141,7 @@ class MissingNormal(ExponentialFamily):
                 InformationWarning,
                 stacklevel=6,
             )
+
+
+def _one_component(m: Moments) -> Moments:
+    return Moments.from_parts(m.weight[None], m.mean[None], m.covariance[None])

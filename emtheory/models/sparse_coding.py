@@ -138,7 +138,7 @@ class BinarySparseCoding(ExponentialFamily):
         if not isinstance(q, Bits):
             return super().expected_log_joint(theta, x, q)
         W, on = theta.dictionary, q.probs
-        distance = ((x - on @ W.T) ** 2).sum(axis=1) + q._trace_with(W.T @ W)
+        distance = ((x - on @ W.T) ** 2).sum(axis=1) + q.trace_with(W.T @ W)
         return _log_noise(theta, distance) - q.cross_entropy(self.latent_prior(theta, x))
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
@@ -153,10 +153,11 @@ class BinarySparseCoding(ExponentialFamily):
             return expected_moments(x, np.asarray(on), covariance, weights)
         if not isinstance(q, Bits):
             return super().expected_statistics(x, q, weights)
-        return expected_moments(x, q.probs, q._mean_covariance(weights), weights)
+        return expected_moments(x, q.probs, q.mean_covariance(weights), weights)
 
     def maximize(self, theta: Theta, s: Statistics) -> Params:
-        H, m, W = self.H, s["zx"], np.asarray(theta["dictionary"])
+        H, m = self.H, s["zx"]
+        W = np.asarray(theta["dictionary"])
         second = m.covariance + np.outer(m.mean, m.mean)
         zz, zx = second[:H, :H], second[:H, H:]
         # Solved for the change, so that a bit which is never on keeps its column.

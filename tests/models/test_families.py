@@ -15,7 +15,7 @@ from scipy import stats
 import emtheory as em
 from emtheory import families
 from emtheory._data.arrays import take
-from emtheory._numerics.derivatives import flatten
+from emtheory._numerics.vectors import flatten
 from emtheory.families import Bernoulli, Categorical, Gaussian, Independent, Poisson, StudentT
 from emtheory.models import HMM, GaussianMixture, Mixture
 from tests.laws.readers import Waits

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import emtheory as em
 from emtheory import datasets, models
-from emtheory._numerics.derivatives import flatten
+from emtheory._numerics.vectors import flatten
 from emtheory.models import GaussianMixture, Mixture
 from tests.models.composed import COMPOSED, near_the_top
 from tests.models.shipped import SHIPPED

@@ -13,7 +13,7 @@ from pytest import approx
 
 import emtheory as em
 from emtheory import models
-from emtheory._numerics.derivatives import flatten
+from emtheory._numerics.vectors import flatten
 from emtheory.families import Regression, StudentT
 from emtheory.models import GaussianHMM, GaussianMixture, Mixture, PoissonHMM
 from tests.laws.readers import RandomIntercepts
