@@ -55,6 +55,7 @@ parts:
       - file: book/reference/misstatements
       - file: book/reference/failing-tests
       - file: book/reference/api
+      - file: book/reference/protocols
       - file: book/reference/saved-fits
       - file: book/reference/datasets
       - file: book/reference/benchmarks

@@ -34,16 +34,26 @@ class Model:
     A hidden level z ~ N(mean, 1), read with noise of variance 1:
 
     >>> class Level(em.Model):
+    ...     constraints = {"mean": em.constraints.Real()}
+    ...
+    ...     def start(self, x, rng):
+    ...         return {"mean": np.median(x)}
+    ...
     ...     def log_joint(self, theta, x, z):
-    ...         return -((z - theta.mean) ** 2 + (x - z) ** 2) / 2 - np.log(2 * np.pi)
+    ...         squares = (z - theta.mean) ** 2 + (x - z) ** 2
+    ...         return -squares / 2 - np.log(2 * np.pi)
+    ...
+    ...     def log_likelihood(self, theta, x):
+    ...         return -((x - theta.mean) ** 2) / 4 - np.log(4 * np.pi) / 2
     ...
     ...     def posterior(self, theta, x):
     ...         return em.distributions.Normal((x + theta.mean) / 2, 1 / 2)
     ...
     ...     def m_step(self, theta, x, q):
     ...         return {"mean": q.mean.mean()}
-    >>> print(f"{em.fit(Level(), [1.0, 2.0, 6.0], init={'mean': 0}).theta.mean:.3f}")
-    3.000
+    >>> x = [1.0, 2.0, 6.0]
+    >>> print(f"{em.fit(Level(), x).theta.mean:.3f}", em.laws.check(Level(), x).ok)
+    3.000 True
     """
 
     #: What one unit of x is: one of the ``"rows"``, a whole one of the ``"sequences"``, or one of

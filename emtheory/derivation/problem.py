@@ -68,6 +68,7 @@ class Problem:
 
     @classmethod
     def of(cls, model: Model, x: Data, sample_weight: Any = None) -> "Problem":
+        """Bind a model to data, as `fit` does, to try an algorithm's steps by hand."""
         require_model(model)
         return cls(in_memory(model, x, sample_weight))
 
@@ -112,6 +113,7 @@ class Problem:
         return next((r for r in self.remarks(theta) if isinstance(r, Spike)), None)
 
     def between(self, first: Params, second: Params, share: float) -> Params:
+        """first + share · (second − first). Past either end, it may break a constraint."""
         vectors = Vectors(self.model.constraints, first)
         return vectors.theta(vectors.of(first) + share * (vectors.of(second) - vectors.of(first)))
 
@@ -223,7 +225,7 @@ class Problem:
         return theta
 
     def fault(self, theta: Params) -> str | None:
-        """The constraint that an M-step's answer breaks, in words."""
+        """The constraint that a new θ breaks, in words, or ``None``."""
         broken = violation(self.model.constraints, theta)
         return f"after the M-step, {broken}" if broken else None
 
