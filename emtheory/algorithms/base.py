@@ -54,17 +54,22 @@ class Algorithm:
     >>> class Twice(em.Algorithm):
     ...     def states(self, problem, theta, rng):
     ...         while True:
-    ...             yield em.algorithms.State(theta, problem.value(theta), evaluations=2)
+    ...             value = problem.value(theta)
+    ...             yield em.algorithms.State(theta, value, evaluations=2)
     ...             for _ in range(2):
-    ...                 theta = problem.m_step(theta, problem.posterior(theta))
-    >>> result = em.fit(em.models.NoisyCoin(), [1, 1, 1, 0, 0], algorithm=Twice())
+    ...                 q = problem.posterior(theta)
+    ...                 theta = problem.m_step(theta, q)
+    >>> coin, x = em.models.NoisyCoin(), [1, 1, 1, 0, 0]
+    >>> result = em.fit(coin, x, algorithm=Twice())
     >>> print(f"{result.theta.heads:.2f}")
     0.70
     """
 
-    #: The default for `fit`'s argument of this name, as are the next two.
+    #: The default for `fit`'s argument of this name.
     tol: ClassVar[float] = 1e-8
+    #: Likewise.
     max_iter: ClassVar[int] = 10_000
+    #: Likewise.
     restarts: ClassVar[int] = 10
     #: Set this if it needs only ``problem.e_step`` and ``problem.m_step``. It can then fit data on
     #: disk or on Dask.

@@ -52,11 +52,13 @@ class Model:
     ...     def m_step(self, theta, x, q):
     ...         return {"mean": q.mean.mean()}
     >>> x = [1.0, 2.0, 6.0]
-    >>> print(f"{em.fit(Level(), x).theta.mean:.3f}", em.laws.check(Level(), x).ok)
-    3.000 True
+    >>> print(f"{em.fit(Level(), x).theta.mean:.3f}")
+    3.000
+    >>> em.laws.check(Level(), x).ok
+    True
     """
 
-    #: What one unit of x is: one of the ``"rows"``, a whole one of the ``"sequences"``, or one of
+    #: A unit of x is one of the ``"rows"``, a whole one of the ``"sequences"``, or one of
     #: the ``"groups"`` of rows that `prepare` makes.
     units = "rows"
     #: Set this if the M-step is meant to raise Q without maximising it.

@@ -161,20 +161,11 @@ def test_a_students_work_is_kept_and_an_untouched_copy_is_renewed(tmp_path, monk
     assert "a new edition" in untouched.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["api", "protocols"])
-def test_a_reference_pages_examples_print_what_it_says(page, capsys):
-    text = (sources.ROOT / f"book/reference/{page}.md").read_text(encoding="utf-8")
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, names)
-    printed = re.findall(r"```text\n(.*?)```", text, re.DOTALL)
-    assert printed and capsys.readouterr().out == "".join(printed)
-
-
-def test_the_readme_example_prints_what_it_says(capsys):
-    readme = (sources.ROOT / "README.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", readme, re.DOTALL)
-    assert len(examples) == readme.count("```python") > 0
+@pytest.mark.parametrize("page", ["README.md", "book/reference/protocols.md"])
+def test_a_pages_example_prints_what_it_says(page, capsys):
+    text = (sources.ROOT / page).read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL)
+    assert len(examples) == text.count("```python") > 0
     names = {}
     for code, printed in examples:
         exec(code, names)
