@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,7 @@ def as_sequences(
     if getattr(x, "dtype", None) == np.dtype(object) and x.ndim == 1:  # a column of sequences
         x = [np.asarray(s) if isinstance(s, list) else s for s in x]
     axes = 2 if scalars else 3  # of an array of sequences
-    if not isinstance(x, list | tuple):
-        unclear = np.ndim(x) not in (axes, 3) or names(x) is not None
-    else:  # a table's rows as nested lists would pass for so many short sequences
-        rows = axes == 3 and len(x) > 1 and all(isinstance(row, list) for row in x)
-        unclear = any(np.isscalar(s) for s in x) or (
-            rows and all(len(row) == len(x[0]) and np.ndim(row[:1]) == 1 for row in x)
-        )
-    if unclear:
+    if _is_unclear(x, axes):
         raise ValueError(
             f"a unit of {owner} is a whole sequence, and it is not clear how x divides into "
             "sequences; for one sequence pass [x], and for several a list of arrays"
@@ -54,6 +48,19 @@ def as_sequences(
     return np.array(sequences) if len(set(map(len, sequences))) == 1 else sequences
 
 
+def _is_unclear(x: Data, axes: int) -> bool:
+    if not isinstance(x, list | tuple):
+        return np.ndim(x) not in (axes, 3) or names(x) is not None
+    if any(np.isscalar(s) for s in x):
+        return True
+    if axes == 2 or len(x) < 2:
+        return False
+    # A table's rows as nested lists would pass for so many short sequences.
+    return all(isinstance(row, list) for row in x) and all(
+        len(row) == len(x[0]) and np.ndim(row[:1]) == 1 for row in x
+    )
+
+
 def _sequence(i: int, sequence: Data, steps: Callable[[Data], Array]) -> Array:
     if len(sequence) == 0:
         raise ValueError(f"sequence {i} of x is empty")
@@ -66,9 +73,8 @@ def _sequence(i: int, sequence: Data, steps: Callable[[Data], Array]) -> Array:
 def in_stretches(x: Data) -> Data:
     if lengths_of(x).max() < 2 * _STRETCH:
         return x
-    return split(
-        *join([s for steps in x for s in np.array_split(steps, -(-len(steps) // _STRETCH))])
-    )
+    stretches = [s for steps in x for s in np.array_split(steps, ceil(len(steps) / _STRETCH))]
+    return split(*join(stretches))
 
 
 def warn_of_single_steps(x: Data) -> None:
@@ -103,11 +109,26 @@ def split(flat: Array, lengths: Array) -> Any:
     """The inverse of `join`: one array if the lengths are equal, and otherwise a list."""
     if lengths.min() == lengths.max():
         return flat.reshape(len(lengths), lengths[0], *flat.shape[1:])
-    return np.split(flat, np.cumsum(lengths)[:-1])
+    return np.split(flat, starts(lengths)[1:])
+
+
+def starts(lengths: Array) -> Array:
+    """Where each sequence begins, when they are laid end to end."""
+    return lengths.cumsum() - lengths
+
+
+def sum_each(steps: Array, lengths: Array, axis: int = 0) -> Array:
+    """The sum over each sequence, for sequences laid end to end along this axis."""
+    return np.add.reduceat(steps, starts(lengths), axis=axis)
 
 
 def firsts(lengths: Array) -> Array:
     """A mask of the first steps, for sequences laid end to end."""
     first = np.zeros(lengths.sum(), dtype=bool)
-    first[lengths.cumsum() - lengths] = True
+    first[starts(lengths)] = True
     return first
+
+
+def ends(lengths: Array) -> Array:
+    """Where each sequence's last step is."""
+    return lengths.cumsum() - 1

@@ -1,4 +1,4 @@
-"""The Kalman filter and smoother, on square roots of precisions, in NumPy and as loops for numba.
+"""`_numerics.kalman` on square roots of precisions, in NumPy and as loops for numba.
 
 Each factor of the joint is a few equations in z with standard normal errors. Step t stacks three:
 
@@ -9,61 +9,144 @@ Each factor of the joint is a few equations in z with standard normal errors. St
 
 A QR factorisation rotates them to a triangle. Its first q rows, the link, give zₜ₋₁ from zₜ. The
 next q are the filter at t. What is left on the right is the standardised innovation. No covariance
-is ever subtracted from another, so a vague start or a tiny noise costs few digits.
+is ever subtracted from another, so a vague start or a tiny noise costs few digits. But every
+covariance must be positive definite.
 """
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
 from emtheory._base.types import Array
+from emtheory._data.sequences import ends, firsts
 from emtheory._fast import compiled
+from emtheory._numerics.kalman import System, log_constant
+from emtheory._numerics.logs import LOG_2PI
+from emtheory._numerics.normals import is_diagonal, whitener
 
 
-def sweep(
-    start: Array, move: Array, pull: Array, rows: Array, which: Array, y: Array, first: Array
-) -> tuple[Array, ...]:
-    """The filters, links, squared innovations, smoothed means, covariances and lag-one covariances.
+class SquareRootSmoother:
+    """What `Smoother` finds, and also each step's link and the log constant of its density."""
 
-    Sequences lie end to end, and `first` marks their starts. Step t uses `rows[which[t]]`, and
-    skips the cells of y that are NaN.
-    """
-    (N, q), loops = pull.shape, (forward, backward)
-    if N >= compiled.LEAST_STEPS and compiled._compiled(forward_loop):
-        loops = compiled._compiled(forward_loop), compiled._compiled(backward_loop)
-    filters, links, misfit = np.zeros((N, q, q + 1)), np.zeros((N, q, 2 * q + 1)), np.zeros(N)
-    given = map(np.ascontiguousarray, (start, move, pull, rows, which, y, first))
-    loops[0](*given, filters, links, misfit)
-    last = np.flatnonzero(np.roll(first, -1))
-    links[last] = np.insert(filters[last], [q] * q, 0, axis=2)  # no later state to depend on
-    mean, covariance, lag = np.zeros((N + 1, q)), np.zeros((N + 1, q, q)), np.zeros((N, q, q))
-    loops[1](links, mean, covariance, lag)
-    return filters, links, misfit, mean[:-1], covariance[:-1], lag
+    def __init__(self, x: Array, lengths: Array, system: System) -> None:
+        self._origin: Array | float = 0.0
+        self._sweep(x, lengths, system)
+        if abs(self.links[..., -1]).max() > 1e5:
+            # An offset has cost digits. They come back if z is measured from this first answer.
+            self._origin = self.mean
+            self._sweep(x, lengths, system, origin=self.mean)
+            self.mean: Array = self._origin + self.mean
+
+    def _sweep(self, x: Array, lengths: Array, system: System, origin: Array | None = None) -> None:
+        A, Gamma, W, Sigma, mu, Omega = system
+        N, q = len(x), len(A)
+        first = firsts(lengths)
+        start, noise = whitener(Omega), whitener(Gamma)
+        move = np.hstack([-noise @ A, noise])
+        if origin is None:
+            pull = np.zeros((N, q))
+            pull[first] = start @ mu
+        else:
+            x = x - origin @ W.T
+            pull = (np.roll(origin, 1, axis=0) @ A.T - origin) @ noise.T
+            pull[first] = (mu - origin[first]) @ start.T
+        y, rows, which, constants = whiten(x, W, Sigma)
+        constants += np.where(first, log_constant(start), log_constant(noise))
+
+        filters = np.zeros((N, q, q + 1))
+        links = np.zeros((N, q, 2 * q + 1))
+        misfit = np.zeros(N)  # the squared length of the standardised innovation
+        given = map(np.ascontiguousarray, (start, move, pull, rows, which, y, first))
+        run_forward = compiled.if_it_pays(N, forward_loop) or forward
+        run_forward(*given, filters, links, misfit)
+        last = ends(lengths)  # these have no later state to depend on
+        links[last] = np.insert(filters[last], [q] * q, 0, axis=2)
+
+        mean = np.zeros((N + 1, q))
+        covariance = np.zeros((N + 1, q, q))
+        self.lag = np.zeros((N, q, q))
+        run_backward = compiled.if_it_pays(N, backward_loop) or backward
+        run_backward(links, mean, covariance, self.lag)
+        self.mean, self.covariance = mean[:-1], covariance[:-1]
+        self._filters, self.links = filters, links
+        self.log_constants = log_constant(links[..., :q])
+        self.log_steps = constants - self.log_constants - misfit / 2
+
+    def filtered(self) -> tuple[Array, Array]:
+        S, s = self._filters[..., :-1], self._filters[..., -1:]
+        root = np.linalg.inv(S)
+        return self._origin + np.linalg.solve(S, s)[..., 0], root @ root.mT
+
+    def backwards(self) -> tuple[Array, Array]:
+        return _gain_and_root(self.links)
+
+
+def whiten(x: Array, W: Array, Sigma: Array) -> tuple[Array, Array, Array, Array]:
+    """x = W z + noise as y = rows[which] @ z + standard noise; and each step's log constant."""
+    seen = ~np.isnan(x)
+    which = np.zeros(len(x), dtype=int)
+    if (
+        is_diagonal(Sigma) and Sigma.diagonal().min() > 0
+    ):  # a gap changes nothing in the other cells
+        sd = np.sqrt(Sigma.diagonal())
+        return x / sd, (W / sd[:, None])[None], which, seen @ (-np.log(sd) - LOG_2PI / 2)
+    if seen.all():
+        white = whitener(Sigma)
+        return x @ white.T, (white @ W)[None], which, np.full(len(x), log_constant(white))
+    y, constants = np.full(x.shape, np.nan), np.zeros(len(x))
+    rows: list[Array] = []
+    for at, cells in patterns(x):
+        which[at] = len(rows)
+        rows.append(np.zeros(W.shape))
+        if cells.any():
+            white = whitener(Sigma[np.ix_(cells, cells)])
+            y[np.ix_(at, cells)] = x[np.ix_(at, cells)] @ white.T
+            rows[-1][cells] = white @ W[cells]
+            constants[at] = log_constant(white)
+    return y, np.array(rows), which, constants
+
+
+def patterns(x: Array) -> list[tuple[Array, Array]]:
+    """The rows that share each pattern of gaps, and a mask of the cells that are seen in them."""
+    seen = ~np.isnan(x)
+    order = np.lexsort(np.packbits(seen, axis=1).T)
+    changes = (seen[order[1:]] != seen[order[:-1]]).any(axis=1)
+    return [(at, seen[at[0]]) for at in np.split(order, 1 + np.flatnonzero(changes))]
+
+
+def _gain_and_root(links: Array) -> tuple[Array, Array]:
+    q = links.shape[1]
+    root = np.linalg.inv(links[..., :q])
+    return -root @ links[..., q:-1], root
 
 
 def forward(*arrays: Array) -> None:
+    """Fill the last three arrays. Step t uses `rows[which[t]]`, and skips the NaN cells of y."""
     start, move, pull, rows, which, y, first, filters, links, misfit = arrays
-    (N, q), seen = pull.shape, ~np.isnan(y)
+    N, q = pull.shape
+    seen = ~np.isnan(y)
     stack = np.zeros((N, 2 * q + 1, 2 * q + y.shape[1])).mT  # each laid out as LAPACK wants it
     stack[:, :q, :-1], stack[:, :q, -1] = move, pull
     stack[first, :q] = np.eye(q, 2 * q + 1)  # a stand-in for the state before the first
     stack[first, q : 2 * q, q:-1], stack[first, q : 2 * q, -1] = start, pull[first]
     stack[:, 2 * q :, q:-1] = rows[which] * seen[..., None]
     stack[:, 2 * q :, -1] = np.where(seen, y, 0)
-    upper, middle = np.triu(np.ones((q, q))), stack[:, q : 2 * q]
+    upper = np.triu(np.ones((q, q)))
+    middle = stack[:, q : 2 * q]
     for t, begins in enumerate(first.tolist()):
         if not begins:
             middle[t, :, :q] = middle[t - 1, :, q:-1] * upper
             middle[t, :, -1] = middle[t - 1, :, -1]
         stack[t] = dgeqrf(stack[t])[0]
-    filters[:], links[:-1] = np.triu(middle[:, :, q:]), np.triu(stack[1:, :q])
+    filters[:] = np.triu(middle[:, :, q:])
+    links[:-1] = np.triu(stack[1:, :q])
     misfit[:] = stack[:, 2 * q, -1] ** 2
 
 
 def backward(links: Array, mean: Array, covariance: Array, lag: Array) -> None:
-    q = mean.shape[1]
-    root = np.linalg.inv(links[..., :q])
-    gain = -root @ links[..., q:-1]
-    mean[:-1], covariance[:-1] = (root @ links[..., -1:])[..., 0], root @ root.mT
+    """Fill the last three arrays. `mean` and `covariance` have a spare row of zeros at the end."""
+    gain, root = _gain_and_root(links)
+    mean[:-1] = (root @ links[..., -1:])[..., 0]
+    covariance[:-1] = root @ root.mT
     for t in range(len(links) - 1, -1, -1):
         J = gain[t]
         mean[t] += J.dot(mean[t + 1])
@@ -73,12 +156,15 @@ def backward(links: Array, mean: Array, covariance: Array, lag: Array) -> None:
 
 
 def forward_loop(*arrays: Array) -> None:
+    """`forward`, a number at a time."""
     start, move, pull, rows, which, y, first, filters, links, misfit = arrays
-    (N, q), d = pull.shape, y.shape[1]
+    N, q = pull.shape
+    d = y.shape[1]
     width = 2 * q + 1
     M, along = np.zeros((2 * q + d, width)), np.zeros(width)
     for t in range(N):
-        M[:], height = 0.0, 2 * q
+        M[:] = 0.0
+        height = 2 * q
         for i in range(q):
             if first[t]:
                 M[i, i], M[q + i, -1] = 1.0, pull[t, i]
@@ -93,14 +179,17 @@ def forward_loop(*arrays: Array) -> None:
             if not np.isnan(y[t, i]):
                 for j in range(q):
                     M[height, q + j] = rows[which[t], i, j]
-                M[height, -1], height = y[t, i], height + 1
+                M[height, -1] = y[t, i]
+                height += 1
         for k in range(2 * q):  # Householder's reflection clears column k below the diagonal
-            end, length = q + k + 1 if k < q else height, 0.0
+            end = q + k + 1 if k < q else height
+            length = 0.0
             for i in range(k, end):
                 length += M[i, k] ** 2
             length = np.copysign(np.sqrt(length), M[k, k])
             M[k, k] += length
-            share, rest = 1 / (length * M[k, k]), range(np.uintp(k + 1), np.uintp(width))
+            share = 1 / (length * M[k, k])
+            rest = range(np.uintp(k + 1), np.uintp(width))  # unsigned, so never wrapped round
             along[:] = 0.0
             for i in range(k, end):
                 v = M[i, k] * share
@@ -114,20 +203,23 @@ def forward_loop(*arrays: Array) -> None:
         for i in range(q):
             for j in range(i, q + 1):
                 filters[t, i, j] = M[q + i, q + j]
-            for j in range(i, width * (t > 0)):
-                links[t - 1, i, j] = M[i, j]
+            if t > 0:
+                for j in range(i, width):
+                    links[t - 1, i, j] = M[i, j]
         for i in range(2 * q, height):
             misfit[t] += M[i, -1] ** 2
 
 
 def backward_loop(links: Array, mean: Array, covariance: Array, lag: Array) -> None:
+    """`backward`, a number at a time."""
     q = mean.shape[1]
+    identity = np.eye(q)
     B = np.zeros((q, 2 * q + 1))  # the root, minus the gain, and the intercept
     for t in range(len(links) - 1, -1, -1):
         for i in range(q - 1, -1, -1):
             share = 1 / links[t, i, i]
             for j in range(i, 2 * q + 1):
-                total = links[t, i, j] if j >= q else 1.0 * (i == j)
+                total = links[t, i, j] if j >= q else identity[i, j]
                 for k in range(i + 1, q):
                     total -= links[t, i, k] * B[k, j]
                 B[i, j] = total * share

@@ -20,22 +20,29 @@ def as_rows(uv: Moments, d: int) -> tuple[Array, Array]:
 
 def slopes_of_Q(uv: Moments, B: Array, covariance: Array) -> tuple[Array, Array]:
     """The gradient in B and in the covariance."""
-    (u, v), white = as_rows(uv, len(B)), whitener(covariance)
+    u, v = as_rows(uv, len(B))
+    white = whitener(covariance)
     pulls = (v - u @ B.T) @ white.T @ white
     return uv.weight * pulls.T @ u, uv.weight * (pulls.T @ pulls - white.T @ white) / 2
 
 
 def maximum(uv: Moments, B: Array, covariance: Array, free: Array, loose: Array) -> tuple:
-    """The best B and covariance, changing only the `free` entries of one, `loose` of the other."""
+    """Chapter 21, "The M-step of a state-space model": one of its regressions.
+
+    Returns the best B and covariance, changing only the `free` entries of one, and the `loose`
+    entries of the other.
+    """
     u, v = as_rows(uv, len(B))
     alike = (free == free[0]).all()  # then the best B is the same for every covariance
     diagonal = is_diagonal(loose) and is_diagonal(covariance)
     for _ in range(500):
-        B, residual = B.copy(), v - u @ B.T
+        B = B.copy()
+        residual = v - u @ B.T
         if alike:
             B[:, free[0]] += _least_squares(u[:, free[0]], residual).T
         else:
-            white, (basis, triangle) = whitener(covariance), np.linalg.qr(u)
+            white = whitener(covariance)
+            basis, triangle = np.linalg.qr(u)
             design = np.kron(white, triangle)[:, free.ravel()]
             B[free] += _least_squares(design, (white @ residual.T @ basis).reshape(-1, 1))[:, 0]
         residual = v - u @ B.T
@@ -46,7 +53,9 @@ def maximum(uv: Moments, B: Array, covariance: Array, free: Array, loose: Array)
                 return B, new
         else:
             new = _towards(S, covariance, loose)
-        white, change, covariance = whitener(covariance), new - covariance, new
+        white = whitener(covariance)
+        change = new - covariance
+        covariance = new
         if abs(white @ change @ white.T).max() < 1e-9:
             break
     return B, covariance
@@ -56,7 +65,8 @@ def _towards(S: Array, covariance: Array, loose: Array) -> Array:
     """A step of Fisher scoring in the loose entries, halved until it raises Q."""
     white, eye = whitener(covariance), np.eye(len(S))
     entries = [np.outer(eye[i], eye[j]) for i, j in np.argwhere(np.tril(loose))]
-    moves, S = np.array([e + e.T for e in entries]), white @ S @ white.T
+    moves = np.array([e + e.T for e in entries])
+    S = white @ S @ white.T
     design = (white @ moves @ white.T).reshape(len(moves), -1).T
     step = np.tensordot(_least_squares(design, (S - eye).reshape(-1, 1))[:, 0], moves, 1)
     growth, axes = np.linalg.eigh(white @ step @ white.T)

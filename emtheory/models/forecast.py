@@ -1,7 +1,5 @@
 """The future of a hidden Markov model."""
 
-from itertools import accumulate
-
 import numpy as np
 
 from emtheory._base.errors import MissingMethod
@@ -11,6 +9,15 @@ from emtheory._numerics.logs import log
 from emtheory.derivation.shortcuts import defines, missing
 from emtheory.distributions import Categorical
 from emtheory.models.composed import Composed
+
+
+def moved_forward(alpha: Array, A: Array, steps: int) -> Array:
+    """Chapter 16, "A forecast is the last filter, moved forward": α̃ Aʰ, for h = 1 to `steps`."""
+    ahead = []
+    for _ in range(steps):
+        alpha = alpha @ A
+        ahead.append(alpha)
+    return np.stack(ahead, axis=1)
 
 
 class ChainForecast:
@@ -34,8 +41,7 @@ class ChainForecast:
 
     def __init__(self, model: Composed, theta: Params, now: Array, steps: int, row: Shape) -> None:
         self._model, self._theta, self._row = model, theta, row
-        _, *ahead = accumulate([theta.transition] * steps, np.matmul, initial=now)
-        self.probs: Array = np.stack(ahead, axis=1)
+        self.probs: Array = moved_forward(now, theta.transition, steps)
 
     @property
     def mean(self) -> Array:
@@ -61,7 +67,9 @@ class ChainForecast:
 
     def sample(self, rng: Seed) -> Array:
         """One whole future for each sequence, shaped like `mean`."""
-        rng, z, p = np.random.default_rng(rng), [], self.probs[:, 0]
+        rng = np.random.default_rng(rng)
+        z = []
+        p = self.probs[:, 0]
         for _ in range(self.probs.shape[1]):
             z.append(Categorical(log(p)).sample(rng))
             p = self._theta.transition[z[-1]]

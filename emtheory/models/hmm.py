@@ -15,17 +15,18 @@ from emtheory._data.sequences import (
     join,
     lengths_of,
     split,
+    starts,
+    sum_each,
     warn_of_single_steps,
 )
-from emtheory._fast import compiled
-from emtheory._fast.forward_backward import Chain
+from emtheory._fast.forward_backward import Chain, compiled_sweep
 from emtheory.constraints import Constraint, Simplex
 from emtheory.derivation.axes import Axes
 from emtheory.derivation.inputs import checks_inputs
 from emtheory.derivation.model import E_STEP
 from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.distributions import Distribution, MarkovChain
-from emtheory.distributions.markov import log_weights, path_weights
+from emtheory.distributions.markov import expected_path_weights, log_weights, path_weights
 from emtheory.families import Gaussian, Poisson, blanks
 from emtheory.families.covariance_prior import CovariancePrior
 from emtheory.models.composed import Composed
@@ -102,6 +103,7 @@ class HMM(Composed):
         return self.family.summed_statistics(theta, *blanks.counted(self.family, all_steps(x), r))
 
     def _latent_maximum(self, theta: Theta, s: Any) -> Mapping[str, Array]:
+        """Chapter 16, "The Baum-Welch update": the initial and transition probabilities."""
         leaving = s["moves"].sum(axis=1, keepdims=True)
         # Q does not depend on the row of a state that is never left, so that row stays.
         seen = leaving > 1e-290
@@ -137,22 +139,23 @@ class HMM(Composed):
     def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MarkovChain):
             return super().expected_log_joint(theta, x, q)
-        return q._expected_weight(*self._log_weights(theta, x))
+        return expected_path_weights(*self._log_weights(theta, x), q.chain)
 
     @replaces("statistics")
     def expected_statistics(self, x: Data, q: Distribution, weights: Array) -> Mapping[str, Any]:
         self._require_plain_statistics()
         if not isinstance(q, MarkovChain):
             return super().expected_statistics(x, q, weights)
-        return self._expected(None, x, q._chain, weights)
+        return self._expected(None, x, q.chain, weights)
 
     @replaces("statistics", "expected_statistics")
     def statistics_given(
         self, theta: Params, x: Data, q: Distribution, weights: Array
     ) -> Mapping[str, Any]:
         if isinstance(q, MarkovChain):
-            return self._expected(theta, x, q._chain, weights)
-        r, lengths = np.zeros((len(all_steps(x)), self.K)), lengths_of(x)
+            return self._expected(theta, x, q.chain, weights)
+        lengths = lengths_of(x)
+        r = np.zeros((lengths.sum(), self.K))
         for w, z in q.nodes():
             r[np.arange(len(r)), join(z)[0]] += np.repeat(w * weights, lengths)
         return {**total(q.expect(self._moves), weights), **self._emitted(theta, x, r)}
@@ -164,12 +167,14 @@ class HMM(Composed):
 
     @replaces(*E_STEP)
     def e_step(self, theta: Params, x: Data, weights: Array) -> tuple[float, Mapping[str, Any]]:
-        (log_transition, evidence), lengths = self._log_weights(theta, x), lengths_of(x)
-        if found := compiled.sweep(theta.transition, evidence, lengths, weights):
+        lengths = lengths_of(x)
+        log_transition, evidence = self._log_weights(theta, x)
+        found = compiled_sweep(theta.transition, evidence, lengths, weights)
+        if found is not None:
             ell, moves, r = found
             if ell == -np.inf:
                 return ell, {}
-            first = r[:, lengths.cumsum() - lengths].sum(axis=1)
+            first = r[:, starts(lengths)].sum(axis=1)
             return ell, {"first": first, "moves": moves, **self._emitted(theta, x, r.T)}
         chain = Chain(log_transition, evidence, lengths)
         return float(weights @ chain.log_normalizers), self._expected(theta, x, chain, weights)
@@ -214,9 +219,7 @@ class HMM(Composed):
         lengths = lengths_of(x)
         if not self.missing:
             return lengths
-        return np.add.reduceat(
-            self.family.support.seen(all_steps(x)).astype(int), lengths.cumsum() - lengths
-        )
+        return sum_each(self.family.support.seen(all_steps(x)).astype(int), lengths)
 
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
         super().refuse_unfittable(x, columns)
@@ -274,7 +277,8 @@ class PoissonHMM(HMM):
 def _stack(values: list[Any]) -> Any:
     if not isinstance(values[0], Moments):
         return np.array(values)
-    weight, mean, covariance = map(
-        np.array, zip(*((m.weight, m.mean, m.covariance) for m in values))
+    return Moments.from_parts(
+        np.array([m.weight for m in values]),
+        np.array([m.mean for m in values]),
+        np.array([m.covariance for m in values]),
     )
-    return Moments.from_parts(weight, mean, covariance)

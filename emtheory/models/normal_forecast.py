@@ -5,6 +5,7 @@ import numpy as np
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Rng, Seed
 from emtheory._data.sequences import firsts
+from emtheory._numerics.kalman import predict
 
 
 class NormalForecast:
@@ -27,17 +28,22 @@ class NormalForecast:
     """
 
     def __init__(self, theta: Params, mean: Array, covariance: Array, *, steps: int) -> None:
-        self._theta, self._now, moments = theta, (mean, covariance), []
-        A, W, noise = theta.transition, theta.observation, theta.observation_covariance.diagonal()
+        self._theta = theta
+        self._now = mean, covariance
+        W, Sigma = theta.observation, theta.observation_covariance
+        means, variances = [], []
         for _ in range(steps):
-            mean, covariance = mean @ A.T, A @ covariance @ A.T + theta.state_covariance
-            moments.append((mean @ W.T, (W @ covariance * W).sum(axis=2) + noise))
-        self.mean, self.variance = (np.stack(moment, axis=1) for moment in zip(*moments))
+            mean, covariance = predict(mean, covariance, theta.transition, theta.state_covariance)
+            means.append(mean @ W.T)
+            variances.append((W @ covariance * W).sum(axis=2) + Sigma.diagonal())
+        self.mean, self.variance = np.stack(means, axis=1), np.stack(variances, axis=1)
 
     def sample(self, rng: Seed) -> Array:
         """One whole future for each sequence, shaped like `mean`."""
-        rng, (n, steps, d), (mean, P) = np.random.default_rng(rng), self.mean.shape, self._now
-        x, _ = walk(self._theta, mean + normal_noise(P, n, rng), np.full(n, steps + 1), rng)
+        rng = np.random.default_rng(rng)
+        n, steps, d = self.mean.shape
+        m, V = self._now
+        x, _ = walk(self._theta, m + normal_noise(V, n, rng), np.full(n, steps + 1), rng)
         return x.reshape(n, steps + 1, d)[:, 1:]
 
     def __repr__(self) -> str:
@@ -50,7 +56,8 @@ def normal_noise(covariance: Array, n: int, rng: Rng) -> Array:
 
 def walk(theta: Params, first_states: Array, lengths: Array, rng: Rng) -> tuple[Array, Array]:
     """x and z, for sequences laid end to end."""
-    first, A = firsts(lengths), theta.transition
+    first = firsts(lengths)
+    A = theta.transition
     z = normal_noise(theta.state_covariance, len(first), rng)
     z[first] = first_states
     for t in np.flatnonzero(~first).tolist():

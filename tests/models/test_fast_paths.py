@@ -1,5 +1,7 @@
 """Each fast path against the plain definition that it replaces."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,9 @@ from scipy.special import logsumexp
 import emtheory as em
 from emtheory._base.params import components
 from emtheory._fast import compiled
+from emtheory._fast.forward_backward import SAFE_TRANSITION, compiled_sweep
+from emtheory._numerics import forward_backward as definition
+from emtheory._numerics.logs import log
 from emtheory.distributions import MarkovChain
 from emtheory.distributions.markov import log_weights
 from emtheory.models import GaussianHMM, GaussianMixture, PoissonMixture
@@ -131,9 +136,45 @@ def test_the_chunked_scan_equals_the_recursion_in_logs(chain):
     q = MarkovChain(*chain)
     for i, sequence in enumerate(evidence):
         log_p, marginals, moves = forward_backward(initial, transition, sequence)
-        assert q._chain.log_normalizers[i] == pytest.approx(log_p, rel=1e-11, abs=1e-11)
+        assert q.chain.log_normalizers[i] == pytest.approx(log_p, rel=1e-11, abs=1e-11)
         assert_allclose(q.probs[i], marginals, atol=1e-9)
         assert_allclose(q.transitions[i], moves, rtol=1e-8, atol=1e-9)
+
+
+@given(chains().filter(lambda chain: len(chain[0]) < 5))
+def test_the_chunked_scan_equals_the_definition_run_as_plain_python(chain):
+    initial, transition, evidence = chain
+    q, lengths = MarkovChain(*chain), np.array([*map(len, evidence)])
+    log_e, weights = np.concatenate(evidence), 1.0 + np.arange(len(evidence))
+    forms = [(definition.forward_in_logs, definition.backward_in_logs, log)]
+    if transition.min() >= SAFE_TRANSITION and abs(log_e).max() < 150:
+        forms.append((definition.forward, definition.backward, np.array))
+    for forward, backward, form in forms:
+        A, e = form(transition), log_e if form is log else np.exp(log_e)
+        alpha, c = forward(form(initial), A, e, lengths)
+        r, moves = backward(A, e, alpha, c, lengths, weights)
+        assert_allclose(c if form is log else np.log(c), q.chain.log_steps, atol=1e-9)
+        assert_allclose(r, np.concatenate([w * p for w, p in zip(weights, q.probs)]), atol=1e-8)
+        assert_allclose(moves, np.tensordot(weights, q.transitions, 1), rtol=1e-8, atol=1e-9)
+
+
+def test_a_long_sequence_that_no_path_can_produce_has_no_likelihood():
+    evidence = np.zeros((2, 3000))
+    evidence[0, 10] = evidence[1, 20] = -np.inf
+    assert compiled_sweep(np.eye(2), evidence, np.array([3000]), np.ones(1))[0] == -np.inf
+
+
+def test_a_numba_that_cannot_be_imported_is_done_without(monkeypatch, tmp_path):
+    (tmp_path / "numba.py").write_text("raise OSError('llvmlite could not be loaded')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    assert compiled.if_it_pays(10**6, lambda: 1) is None
+
+
+def test_a_loop_with_nowhere_to_be_cached_is_still_compiled():
+    loop = compiled.if_it_pays(10**6, eval("lambda: 1"))  # it has no file to keep a cache beside
+    assert loop() == 1
+    assert loop.signatures
 
 
 @given(chains())
@@ -143,7 +184,7 @@ def test_the_compiled_loops_equal_the_recursion_in_logs(chain):
     flat = log_weights(initial, transition, np.concatenate(evidence).T.copy(), lengths)[1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiled, "LEAST_STEPS", 0)
-        found = compiled.sweep(transition, flat, lengths, weights)
+        found = compiled_sweep(transition, flat, lengths, weights)
     log_ps, marginals, moves = zip(*(forward_backward(initial, transition, e) for e in evidence))
     assert found[0] == pytest.approx(weights @ log_ps, rel=1e-11)
     assert_allclose(found[1], np.tensordot(weights, moves, 1), rtol=1e-8, atol=1e-9)
@@ -156,7 +197,7 @@ def test_a_long_chain_takes_the_plain_step_with_or_without_numba(monkeypatch, tr
     model, x = GaussianHMM(2), np.split(np.tile(em.datasets.geyser(), 8), [1000])
     init = model.start(x, 0).replace(transition=transition)
     options = {"init": init, "sample_weight": [1, 2.5], "max_iter": 2, "tol": 0}
-    assert compiled._compiled(compiled.forward_backward)
+    assert compiled.if_it_pays(sum(map(len, x)), definition.forward)
     with_it = em.fit(model, x, **options)
     monkeypatch.setattr(compiled, "_compiled", lambda loop: None)
     assert_allclose(em.fit(model, x, **options).trace, with_it.trace, rtol=1e-12)

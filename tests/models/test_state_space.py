@@ -12,8 +12,11 @@ from pytest import approx
 from scipy import stats
 
 import emtheory as em
+from emtheory._data.sequences import sum_each
 from emtheory._fast import compiled, kalman
 from emtheory._numerics.coordinates import Coordinates
+from emtheory._numerics.kalman import Smoother, System
+from emtheory.distributions import NormalChain
 from emtheory.models import StateSpace
 from tests.claims.test_21_state_space import NAMES, conditioned, in_full, local_level, systems
 
@@ -40,7 +43,7 @@ def level(missing=False, **changes):
     return em.fix(StateSpace(1, missing=missing), **known | changes)
 
 
-@pytest.fixture(params=["NumPy", "numba"], scope="module")
+@pytest.fixture(params=["NumPy", "numba"], scope="class")
 def path(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "numba":
@@ -71,6 +74,48 @@ def test_the_smoother_is_the_joint_normal_conditioned(path, system, gaps, diagon
             z, S, _ = conditioned(theta, steps[: k + 1])
             assert q.filtered[i][k] == approx(z[k], abs=1e-8)
             assert q.filtered_covariance[i][k] == approx(S[k, k], abs=1e-8)
+
+
+@given(systems(), st.sampled_from([0, 0.3, 0.7]))
+def test_the_square_root_form_equals_the_definition(path, system, gaps):
+    theta, x = system
+    x = np.where(np.random.default_rng(x.size).random(x.shape) < gaps, nan, x)
+    problem = np.vstack([x, x[:1], x[::-1]]), np.array([len(x), 1, len(x)]), System(*theta)
+
+    def results(s):
+        (J, root), ell = s.backwards(), sum_each(s.log_steps, problem[1])
+        return ell, s.mean, s.covariance, s.lag, *s.filtered(), J, root @ root.mT
+
+    for fast, plain in zip(
+        results(kalman.SquareRootSmoother(*problem)), results(Smoother(*problem))
+    ):
+        assert fast == approx(plain, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "singular",
+    [
+        {"state_covariance": np.diag([1.0, 0])},
+        {"observation_covariance": np.diag([0, 1.0, 2])},
+        {"state_covariance": np.diag([1.0, 0]), "initial_covariance": np.zeros((2, 2))},
+    ],
+)
+def test_a_singular_noise_is_smoothed_by_the_definition(singular):
+    theta, x = THETA.replace(**singular), sequences(1, 5, 0.2)
+    q, t = NormalChain(x, **theta), np.arange(5)
+    z, S, ell = conditioned([*theta.values()], x[0])
+    assert q.smoother.log_steps.sum() == approx(ell)
+    assert q.mean[0] == approx(z, abs=1e-10)
+    assert q.covariance[0] == approx(S[t, t], abs=1e-10)
+    assert q.lag_covariance[0] == approx(S[t[1:], t[:-1]], abs=1e-10)
+    assert q.expect(lambda path: path[:, 2] ** 2)[0] == approx(z[2] ** 2 + S[2, 2].diagonal())
+    with pytest.raises(ValueError, match="no density"):
+        q.entropy()
+
+
+def test_a_negative_variance_is_not_taken_for_a_singular_one():
+    with pytest.raises(np.linalg.LinAlgError):
+        NormalChain(sequences(1, 5), **THETA.replace(state_covariance=np.diag([1, -1e-3])))
 
 
 @pytest.mark.parametrize(
