@@ -129,7 +129,8 @@ class LeanMoments(Moments):
     _scalar = False
 
     def __init__(self, weight: Array, mean: Array, rows: Array, variances: Array) -> None:
-        self.weight, self._mean, self._kept = weight, mean, (rows, variances)
+        self.weight, self._mean = weight, mean
+        self._kept = rows, variances
         self.kept_rows = rows.shape[-2]
 
     def leading_rows(self, q: int) -> tuple[Array, Array]:

@@ -75,7 +75,8 @@ class Conditioned:
     """The groups at given variances. Each u has the posterior covariance spread spreadᵀ."""
 
     def __init__(self, data: Regressions, root: Array, noise: float) -> None:
-        self.data, self.root, self.sd = data, root, np.sqrt(noise)
+        self.data, self.root = data, root
+        self.sd = np.sqrt(noise)
         scaled = data.Z.scaling @ root / self.sd
         self.W = data.Z.standard @ scaled
         # The precision is I + WᵀW, but forming it would lose the I beside large effects.

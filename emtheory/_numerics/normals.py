@@ -10,9 +10,9 @@ from emtheory.statistics import Moments
 
 
 def floored(covariances: Array, floor: float) -> Array:
-    """Each matrix, with any eigenvalue below the floor raised to it.
+    """Chapter 14, "An eigenvalue floor keeps ascent".
 
-    Chapter 14, "An eigenvalue floor keeps ascent".
+    Each matrix, with any eigenvalue below the floor raised to it.
     """
     if not floor:
         return covariances

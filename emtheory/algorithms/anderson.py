@@ -56,7 +56,8 @@ class Anderson(Algorithm):
     def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         """Chapter 12, "Safeguarded Anderson acceleration stays valid and never falls"."""
         here = _Point(problem.accelerated(), Vectors(problem.model.constraints, theta), theta)
-        memory, jumps, values = self.first_memory(), _Jumps(), deque[float](maxlen=4)
+        memory, jumps = self.first_memory(), _Jumps()
+        values = deque[float](maxlen=3)  # of the latest points
 
         def visit(point: _Point, **report: Any) -> Iterator[State]:
             values.append(point.value)
@@ -177,5 +178,5 @@ def _remaining(last: _Point, values: list[float], slowest: float) -> float:
         return np.inf
     a, b, c = values[-3:]
     noise = rounding(c, last.problem.n)
-    recent = max(c - values[-4:][0] - noise, 0)
+    recent = max(c - values[0] - noise, 0)
     return recent + max(slowest * (c - b - noise), gain_to_come(a, b, c, noise))

@@ -75,7 +75,8 @@ class Gain:
 
         Units are independent, so their variances add, and few batches still give a good total.
         """
-        model, x, n = problem.model, problem.x, len(problem.x)
+        model, x = problem.model, problem.x
+        n = len(x)
         batch = np.arange(M) * min(M, _BATCHES) // M
         sums = np.zeros((batch[-1] + 1, n))
         for b, z in zip(batch, zs):

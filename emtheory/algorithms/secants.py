@@ -32,10 +32,10 @@ class Memory:
             self.secants.popleft()
 
     def leap(self, now: Array, image: Array) -> tuple[Array, float]:
-        """The move from F(θ) to Σ cᵢ F(θᵢ), and how many EM steps long it is.
+        """Chapter 12, "With enough memory, Anderson's jump is exact for a linear map".
 
-        Chapter 12, "With enough memory, Anderson's jump is exact for a linear map". In terms of
-        secants, the cᵢ add up to 1 of themselves.
+        The move from F(θ) to Σ cᵢ F(θᵢ), and how many EM steps long it is. In terms of secants, the
+        cᵢ add up to 1 of themselves.
         """
         secants = np.array(self.secants)
         # Each entry is measured against its own recent steps, so that its units do not matter.

@@ -37,7 +37,8 @@ class CovariancePrior:
     def __post_init__(self) -> None:
         scale = Params(scale=self.scale).scale
         matrix = scale if scale.ndim > 1 else np.diag(np.atleast_1d(scale))
-        if problem := violation({"scale": PositiveDefinite()}, Params(scale=matrix)):
+        problem = violation({"scale": PositiveDefinite()}, Params(scale=matrix))
+        if problem:
             raise ValueError(problem)
         if not 0 < self.strength < np.inf:
             raise ValueError(f"strength must be positive, not {self.strength}")
