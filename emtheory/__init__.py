@@ -97,7 +97,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    # These load hypothesis, matplotlib and scikit-learn, so they wait until they are asked for.
+    # These wait until they are asked for, since some load matplotlib or scikit-learn.
     if name in ("laws", "plots", "sklearn", "upgrade"):
         return _import(f"emtheory.{name}")
     raise AttributeError(f"module 'emtheory' has no attribute {name!r}")

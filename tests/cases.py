@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import emtheory as em
 from emtheory import models
 from emtheory.distributions import Bernoulli, Categorical, MarkovChain, MultivariateNormal
-from emtheory.laws._case import Case
+from emtheory.laws._case import Case, NotApplicable
 
 
 def reals(shape=(), low=-3.0, high=3.0):
@@ -196,7 +196,10 @@ def for_models(*names):
         @pytest.mark.parametrize("model", [name for name in CASES if name.startswith(names)])
         @given(data=st.data())
         def run(model, data):
-            test(data.draw(CASES[model]))
+            try:
+                test(data.draw(CASES[model]))
+            except NotApplicable:
+                reject()  # Hypothesis drops the example, and fails a test that drops them all
 
         run.__name__, run.__doc__ = test.__name__, test.__doc__
         return run

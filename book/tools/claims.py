@@ -25,8 +25,7 @@ class Test:
         """Its source, with that of any model-wide law that it calls."""
         laws = [
             source
-            for path in sorted((sources.ROOT / "emtheory/laws").glob("*.py"))
-            for name, _, source in _functions(path)
+            for name, _, source in _functions(sources.ROOT / "emtheory/laws/_identities.py")
             if f"laws.{name}(" in self.source
         ]
         return "\n\n\n".join([self.source, *laws])

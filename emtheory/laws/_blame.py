@@ -6,6 +6,9 @@ disagrees. The simplest is reported, and with it any other that is nearly as sim
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,25 +20,17 @@ from emtheory.constraints import Real
 from emtheory.derivation.model import Model, has_statistics
 from emtheory.derivation.shortcuts import defines
 from emtheory.derivation.steps import steps_of
+from emtheory.distributions import Categorical
 from emtheory.laws._case import Case, Violation
-from emtheory.laws._evidence import (
-    COMPARED,
-    NEED_EXPECT,
-    E,
-    Finding,
-    J,
-    L,
-    M,
-    P,
-    S,
-    findings,
-    unused_parameter,
-)
 from emtheory.laws._explorer import Explorer, Found
-from emtheory.laws._family import composed, ignores_r
+from emtheory.laws._laws import Law
+from emtheory.laws._mass import is_normalised, marginal, sums_to_likelihood
+from emtheory.laws._methods import J, L, M, P, Q, S, left_to_family, reported_as
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._report import listed
-from emtheory.models import HMM, Mixture
+
+Outcomes = Mapping[Law, Found | None]  # a skipped law is absent
+ROLES = M, P, J, L, S
 
 # How surprising each thing is. Only the order of the sums matters.
 SLIP = 10
@@ -44,14 +39,23 @@ UNSEEN = 5  # a slip of a kind that a law cannot see
 STILL_NORMALISED = 1  # a wrong density that comes to 1
 UNNORMALISED = 6  # a right one that does not seem to
 
-_STEPS = {
-    "expected_log_joint": J,
-    **dict.fromkeys(("statistics", "expected_statistics", "statistics_given", "maximize"), M),
+_INEXACT = (
+    "Bayes' rule holds point by point, so the densities agree. It is the posterior's `expect` or "
+    "`entropy` that is inexact: give it more or better `nodes`."
+)
+# What a family has broken, if the short cut that fails is the package's own.
+_PROMISES = {
+    "statistics": "Each row's statistics must be proportional to its r.",
+    "separable": "Stepped together, several starts go wrong, so the components share something.",
 }
-_BY_LAW = {
-    "closed_form_Q": ("expected_log_joint", J),
-    "closed_form_statistics": ("expected_statistics", "statistics"),
-}
+
+
+class Finding(NamedTuple):
+    """If methods disagree, one is wrong. If they agree, `sharp` ones are not wrong on their own."""
+
+    methods: tuple[str, ...]
+    agree: bool
+    sharp: tuple[str, ...] = ()
 
 
 class Verdict(NamedTuple):
@@ -60,98 +64,94 @@ class Verdict(NamedTuple):
     sure: bool = True
 
 
-def blame(
-    explorer: Explorer, outcomes: Mapping[str, Found | None], normalised: Mapping[str, bool]
-) -> dict[str, Verdict]:
-    """A verdict for each law that failed. A skipped law is absent from `outcomes`."""
-    verdicts = {
-        law: verdict
-        for law, found in outcomes.items()
-        if found and (verdict := _plain_verdict(explorer, law, found))
-    }
-    holds = {law: not found for law, found in outcomes.items() if law not in verdicts}
-    failed = [law for law, held in holds.items() if not held]
-    if "closed_form_Q" in verdicts:  # every law that takes an expectation relies on it
-        need_Q = *NEED_EXPECT, "m_step_maximizes", "steps_on_Q", "ascent"
-        shared = [law for law in failed if law in need_Q]
-        verdicts |= dict.fromkeys(shared, verdicts["closed_form_Q"])
-    elif holds.get("proportional") and holds.get("bayes_rule") and {*failed} & {*NEED_EXPECT}:
-        why = (
-            "Bayes' rule holds point by point, so the densities agree. It is the posterior's "
-            "`expect` or `entropy` that is inexact: give it more or better `nodes`."
-        )
-        verdicts |= {law: Verdict((P,), why) for law in failed if S not in COMPARED[law]}
-    holds = {law: held for law, held in holds.items() if law not in verdicts}
-    if not all(holds.values()):
-        inquiry = _Inquiry(explorer, holds, normalised, outcomes)
-        verdicts |= {law: inquiry.verdict(law) for law, held in holds.items() if not held}
+def blame(explorer: Explorer, outcomes: Outcomes) -> dict[Law, Verdict]:
+    """A verdict for each law that failed."""
+    verdicts: dict[Law, Verdict] = {}
+    for law, found in outcomes.items():
+        verdict = _plain_verdict(explorer, law, found, verdicts) if found else None
+        if verdict:
+            verdicts[law] = verdict
+
+    def open_cases() -> list[Law]:
+        return [law for law, found in outcomes.items() if found and law not in verdicts]
+
+    held = {law.name for law, found in outcomes.items() if not found}
+    averaged = [law for law in open_cases() if law.compares == (J, L, P) and Q in law.rests_on]
+    if averaged and {"proportional", "bayes_rule"} <= held:
+        verdicts |= {law: Verdict((P,), _INEXACT) for law in open_cases() if S not in law.compares}
+    disputed = [law for law in open_cases() if not law.shortcut]
+    if disputed:
+        inquiry = _Inquiry(explorer, outcomes, settled=verdicts)
+        verdicts |= {law: inquiry.verdict(law) for law in disputed}
+    # What is left are short cuts, which are to blame only if all that they rest on is sound.
+    for law in open_cases():
+        causes = [v for other, v in verdicts.items() if set(other.compares) & set(law.rests_on)]
+        verdicts[law] = causes[0] if causes else _against_shortcut(explorer.model, law)
     return verdicts
 
 
 def cannot_run(model: Model, error: MethodError) -> Verdict:
-    step = error.method if error.of_family else _STEPS.get(error.method, error.method)
+    step = error.method if error.of_family else reported_as(model, error.method)
     notes = getattr(error, "__notes__", ["It does not run as it should."])
-    return Verdict((method_name(model, step),), " ".join(notes))
+    return Verdict((step,), " ".join(notes))
 
 
-def method_name(model: Model, step: str) -> str:
-    return _names(model).get(step, step)
-
-
-def _plain_verdict(explorer: Explorer, law: str, found: Found) -> Verdict | None:
-    """A verdict that needs no other law."""
-    if found.case and (name := _missing_constraint(explorer, found.case)):
+def _plain_verdict(
+    explorer: Explorer, law: Law, found: Found, earlier: Mapping[Law, Verdict]
+) -> Verdict | None:
+    """A verdict that needs no weighing of one law against another."""
+    name = _missing_constraint(explorer, found.case) if found.case else None
+    if name:
         why = f"The joint is undefined at a negative `{name}`; use Positive()."
         return Verdict(("constraints",), why)
     if isinstance(found.error, MethodError):
         return cannot_run(explorer.model, found.error)
-    if law == "sampling":
-        return Verdict((P,), "The posterior's `sample` disagrees with its `nodes`.")
-    if law == "closed_form_statistics" and M in _names(explorer.model):
-        inner = composed(explorer.model)
-        if inner and defines(inner.family, "summed_statistics"):
-            return Verdict(("summed_statistics", "statistics"), "It disagrees with `statistics`.")
-        return Verdict(("statistics",), "Each row's statistics must be proportional to its r.")
-    if law in _BY_LAW:
-        fast, slow = _BY_LAW[law]
-        return Verdict((_STEPS[fast],), f"`{fast}` disagrees with `{slow}`. Either may be wrong.")
-    if law == "normalised":
-        why = "It does not come to 1, so it lacks a factor"
-        why += ", unless `sample` is wrong too." if len(found.error.suspects) > 1 else "."
-        return Verdict(found.error.suspects, why)
-    if law == "family_weights":
-        return Verdict(("statistics",), "Each statistic must be proportional to r.")
-    if law == "family_shortcuts":
-        why = f"It disagrees with `{found.error.suspects[1]}`. Either may be wrong."
-        return Verdict(found.error.suspects, why)
+    causes = [verdict for other, verdict in earlier.items() if other.spoils in law.rests_on]
+    if causes:
+        return causes[0]
+    if found.error.why:
+        return Verdict(found.error.suspects, found.error.why)
+    if law.shortcut and law.spoils:
+        return _against_shortcut(explorer.model, law)
     return None
 
 
-class _Inquiry:
-    """The explanations of the laws that failed, simplest first."""
+def _against_shortcut(model: Model, law: Law) -> Verdict:
+    assert law.shortcut and law.definition
+    step = reported_as(model, law.shortcut)
+    if step in _PROMISES:
+        return Verdict((step,), _PROMISES[step])
+    if not law.spoils:
+        return Verdict((step,), "It disagrees with the methods that define it.")
+    # The other laws ran on the short cut, so none of them speaks for the definition.
+    suspects = tuple(dict.fromkeys([step, law.shortcut, law.definition]))
+    why = f"`{law.shortcut}` disagrees with `{law.definition}`. Either may be wrong."
+    return Verdict(suspects, why)
 
-    def __init__(
-        self,
-        explorer: Explorer,
-        holds: Mapping[str, bool],
-        normalised: Mapping[str, bool],
-        outcomes: Mapping[str, Found | None],
-    ) -> None:
-        self.explorer, self.model, self.holds = explorer, explorer.model, holds
-        self.normalised, self.findings = dict(normalised), findings(explorer, holds)
-        self.unused = unused_parameter(explorer)
+
+class _Inquiry:
+    """The explanations of the laws that failed and are not yet `settled`, simplest first."""
+
+    def __init__(self, explorer: Explorer, outcomes: Outcomes, settled: Iterable[Law]) -> None:
+        self.explorer, self.model = explorer, explorer.model
+        evidence = {law: f for law, f in outcomes.items() if law.compares and law not in settled}
+        self.holds = {law.name: not found for law, found in evidence.items()}
+        self.names = left_to_family(self.model)
+        if M in self.names and self.holds.get("statistics_add") is False:
+            self.names[M] = "statistics"
         self.wrong_steps = {
             law: found.error.suspects[0]
-            for law in ("steps_on_Q", "steps_on_likelihood")
-            if (found := outcomes.get(law)) and isinstance(found.error, Violation)
+            for law, found in evidence.items()
+            if found and isinstance(found.error, Violation) and found.error.suspects
         }
-        self.names = _names(self.model)
-        if self.names:
-            self._look_into_family(outcomes)
-        # If one density comes to 1 and the other does not, the other is wrong.
-        certain = [m for m, ok in normalised.items() if not ok and any(normalised.values())]
-        self.findings += [Finding((m,), False) for m in certain + [J] * bool(self.unused)]
-        methods = list(dict.fromkeys(map(self._name, (M, P, J, L, S, E))))
+        if J in self.names and L in self.names:  # the family's own law decides, if it was tried
+            masses = [not found for law, found in outcomes.items() if law.name == "normalised"]
+            self.normalised = dict.fromkeys((J, L), masses[0]) if masses else {}
+        else:
+            self.normalised = normalised_densities(explorer, self.holds)
+        self.unused = _unused_parameter(explorer)
+        self.findings = self._findings(evidence)
+        methods = list(dict.fromkeys(map(self._name, ROLES)))
         costs = {
             group: self._cost(group)
             for size in range(1, len(methods) + 1)
@@ -163,23 +163,34 @@ class _Inquiry:
             if costs[group] <= min(costs.values()) + SLIP and not adds_nothing:
                 self.explanations[group] = costs[group]
 
-    def _look_into_family(self, outcomes: Mapping[str, Found | None]) -> None:
-        if "normalised" in outcomes:
-            self.normalised = dict.fromkeys((J, L), not outcomes["normalised"])
-        uneven = outcomes.get("family_weights") or outcomes.get("statistics_add")
-        if M in self.names and (uneven or ignores_r(self.explorer.centres[0])):
-            self.names[M] = "statistics"
-        if (found := outcomes.get("family_shortcuts")) and isinstance(found.error, Violation):
-            fast, slow = found.error.suspects  # the model runs on the short cut
-            roles = [M] if slow == "statistics" else [J, L, P]
-            self.names |= {role: fast for role in roles if role in self.names}
+    def _findings(self, evidence: Outcomes) -> list[Finding]:
+        ell = L if defines(self.model, L) else J  # for which the ELBO stood in
+        findings = []
+        for law, found in evidence.items():
+            if found:
+                findings.append(Finding(tuple(ell if m == L else m for m in law.compares), False))
+            elif law.clears is not None:
+                findings.append(Finding(law.compares, True, law.clears))
+        if self.holds.get("ascent") is False and self.holds.get("bayes_rule"):
+            findings.append(Finding((J, M), False))
+        summed = self.holds.get("bayes_rule")
+        if self.holds.get("proportional") is False:
+            summed = _joint_sums_to_likelihood(self.explorer)
+        if summed is not None:
+            findings.append(Finding((J, L), summed, (J, L)))
+        # If one density comes to 1 and the other does not, the other is wrong.
+        if any(self.normalised.values()):
+            findings += [Finding((m,), False) for m, ok in self.normalised.items() if not ok]
+        if self.unused:
+            findings.append(Finding((J,), False))
+        return findings
 
     def _name(self, role: str) -> str:
         return self.names.get(role, role)
 
     def _spoilt(self, group: tuple[str, ...]) -> set[str]:
         """These methods, and any density that is built on one of them."""
-        wrong = {role for role in (J, L, P, M, S, E) if self._name(role) in group}
+        wrong = {role for role in ROLES if self._name(role) in group}
         uses = self.explorer.guard.uses
         return wrong | {role for role in (J, L, P) if uses[role] & wrong}
 
@@ -203,26 +214,34 @@ class _Inquiry:
         for method, ok in self.normalised.items():
             if ok == (method in wrong):
                 cost += STILL_NORMALISED if ok else UNNORMALISED
-        return cost + UNSEEN * unseen + (COPIED - SLIP * copies if copies else 0)
+        if unseen:
+            cost += UNSEEN
+        if copies:
+            cost += COPIED - SLIP * copies
+        return cost
 
-    def verdict(self, law: str) -> Verdict:
+    def verdict(self, law: Law) -> Verdict:
         least = min(self.explanations.values())
         likely = [group for group, cost in self.explanations.items() if cost - least < UNSEEN]
+        # In a tie, what the reader derived is likelier to be wrong than what the model states.
+        likely.sort(key=lambda group: not set(group) <= {self._name(P), self._name(M)})
         common = [name for name in likely[0] if all(name in group for group in likely)]
         # The joint comes first, since the others are derived from it.
         named = sorted(common or likely[0], key=lambda name: name != self._name(J))
-        step = next((m for m in named if self._spoilt((m,)) & {*COMPARED[law]}), named[0])
+        step = next((m for m in named if self._spoilt((m,)) & {*law.compares}), named[0])
         sentences = self._case_against(step)
         rest = [[name for name in group if name not in common] for group in likely]
+        others = [name for name in common if name != step]
         if not common:
             sentences.append(f"But the laws cannot tell whether {_or(rest)}.")
-        elif others := [name for name in common if name != step]:
+        elif others:
             sentences.append(f"Probably {_or([others])} too.")
         if common and len(likely) > 1:
             sentences.append(f"Besides, {_or(rest)}.")
-        if unlikely := [group for group in self.explanations if group not in likely]:
+        unlikely = [group for group in self.explanations if group not in likely]
+        if unlikely:
             sentences.append(f"It is also possible that {_or(unlikely)}.")
-        suspects = [step, *(name for group in self.explanations for name in group)]
+        suspects = [step, *(name for group in likely + unlikely for name in group)]
         for one, other in ("maximize", "statistics"), ("statistics", "maximize"):
             if one in suspects and other not in suspects:
                 sentences.append(f"A slip in `{other}` would look the same as one in `{one}`.")
@@ -236,15 +255,13 @@ class _Inquiry:
         return Verdict(tuple(dict.fromkeys(suspects)), why, sure)
 
     def _case_against(self, step: str) -> list[str]:
-        roles = {role for role in (J, L, P, M, S, E) if self._name(role) == step}
+        roles = {role for role in ROLES if self._name(role) == step}
         pairs = [f.methods for f in self.findings if not f.agree and len(f.methods) == 2]
         against = (self._name(m) for pair in pairs if roles & {*pair} for m in pair)
         others = [name for name in dict.fromkeys(against) if name != step]
         sentences = [f"It disagrees with {listed(others) if others else 'the other methods'}."]
         if roles == {P} and self.holds.get("proportional") is False:
             sentences = ["It is not proportional to the joint."]
-        if roles == {E}:
-            sentences = ["It disagrees with the methods that it replaces."]
         if J in roles and self.unused:
             sentences.append(f"It does not depend on `{self.unused}`, so it lacks a term.")
         if any(self.normalised.get(role) is False for role in roles):
@@ -270,24 +287,42 @@ def _or(groups: Iterable[Sequence[str]]) -> str:
     return ", or ".join(f"{listed(g)} {'is' if len(g) == 1 else 'are'} wrong" for g in groups)
 
 
-def _names(model: Model) -> dict[str, str]:
-    """For each step that a mixture or a chain leaves to its family, the family's method."""
-    inner = composed(model)
-    if inner is None:
-        return {}
-    base = Mixture if isinstance(inner, Mixture) else HMM
+def normalised_densities(explorer: Explorer, holds: Mapping[str, bool]) -> dict[str, bool]:
+    """Whether the likelihood, and the joint summed over z, come to 1, where that can be told."""
+    case, model = _typical(explorer), explorer.model
+    verdicts = {L: is_normalised(partial(model.log_likelihood, case.theta), case.x)}
+    if holds.get("bayes_rule"):
+        verdicts[J] = verdicts[L]
+    elif "proportional" in holds and (holds["proportional"] or isinstance(case.q, Categorical)):
+        verdicts[J] = is_normalised(partial(marginal, case), case.x)
+    return {method: verdict for method, verdict in verdicts.items() if verdict is not None}
 
-    def inherits(*methods: str) -> bool:
-        return all(getattr(type(inner), name) is getattr(base, name) for name in methods)
 
-    names = {role: "log_density" for role in (J, L, P) if inherits(role)}
-    if inherits(M, "maximize", "statistics", "expected_statistics", "statistics_given"):
-        names[M] = "maximize"
-    if inherits(S):
-        names[S] = "sample"
-    if base is Mixture and inherits(E) and defines(inner.family, "mixture_e_step"):
-        names[E] = "mixture_e_step"
-    return names
+def _joint_sums_to_likelihood(explorer: Explorer) -> bool | None:
+    with suppress(Unavailable, MethodError):
+        verdicts = [sums_to_likelihood(case) for case in (_typical(explorer), *explorer.centres)]
+        # The last centre is where a wrong EM led, which may be beyond the grids.
+        return None if None in verdicts else all(verdicts[:2])
+    return None
+
+
+def _typical(explorer: Explorer) -> Case:
+    case = replace(explorer.centres[0])
+    return replace(case, theta=case.nearby())
+
+
+def _unused_parameter(explorer: Explorer) -> str | None:
+    """A parameter on which the likelihood depends, but not the joint."""
+    case, model = explorer.centres[0], explorer.model
+    with suppress(Unavailable, MethodError):
+        zs = [case.q.sample(case.rng) for _ in range(5)]
+        for name, u in case.directions(case.theta).items():
+            thetas = case.theta, case.move(case.theta, u)
+            before, after = ([model.log_joint(theta, case.x, z) for z in zs] for theta in thetas)
+            ell, moved = (model.log_likelihood(theta, case.x) for theta in thetas)
+            if np.array_equal(before, after) and not np.array_equal(ell, moved):
+                return name
+    return None
 
 
 def _missing_constraint(explorer: Explorer, case: Case) -> str | None:
@@ -302,6 +337,10 @@ def _missing_constraint(explorer: Explorer, case: Case) -> str | None:
 
     for name, value in [*case.theta.items(), *case.old.items()]:
         strayed = isinstance(model.constraints.get(name, Real()), Real) and (value < 0).any()
-        if strayed and undefined(first.theta.replace(**{name: value})) > undefined(first.theta):
+        if (
+            strayed
+            and undefined(first.theta.replace(**{name: value}))
+            and not undefined(first.theta)
+        ):
             return name
     return None

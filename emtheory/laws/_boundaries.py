@@ -23,7 +23,8 @@ PROBABILITIES = Simplex, UnitInterval
 def edges(case: Case, kinds: tuple[type, ...]) -> Iterator[tuple[str, Params]]:
     """θ with one entry put on its boundary, for a few entries of each parameter of these kinds."""
     for name, constraint in case.model.constraints.items():
-        if not isinstance(base := unheld(constraint), kinds):
+        base = unheld(constraint)
+        if not isinstance(base, kinds):
             continue
         indices = np.argwhere(np.ones(np.shape(case.theta[name]), bool))
         for index in case.rng.permutation(indices)[:3]:
@@ -40,8 +41,9 @@ def edges(case: Case, kinds: tuple[type, ...]) -> Iterator[tuple[str, Params]]:
 def nan_on_a_boundary(case: Case) -> tuple[str, str] | None:
     """A method that gives a needless NaN, and where."""
     for where, edge in edges(case, (*PROBABILITIES, Positive)):
-        for method in _needless_nans(case, edge):
-            return method, where
+        methods = _needless_nans(case, edge)
+        if methods:
+            return methods[0], where
     return None
 
 
@@ -54,7 +56,8 @@ def boundaries(case: Case) -> None:
             if not Coordinates(case.model.constraints, theta).room.all():
                 break
     coordinates = Coordinates(case.model.constraints, theta)
-    if not coordinates.room.all() and {*(methods := _needless_nans(case, theta))} - {"log_joint"}:
+    methods = [] if coordinates.room.all() else _needless_nans(case, theta)
+    if set(methods) - {"log_joint"}:
         where = coordinates.labels[coordinates.room.argmin()]
         what = f"gives NaN once EM has taken {where} to its boundary. {REMEDY}"
         raise MethodError(methods[0], what)
@@ -70,16 +73,16 @@ def _needless_nans(case: Case, edge: Params) -> list[str]:
         return abs(f(near) - f(nearer)) < 1e-4
 
     try:
-        zs = [case.q.sample(case.rng) for _ in range(3)]
-        for z in zs if defines(model, "log_joint") else []:
+        if defines(model, "log_joint"):
+            zs = [case.q.sample(case.rng) for _ in range(3)]
 
-            def joint(theta: Params, z: Array = z) -> Array:
-                return model.log_joint(theta, x, z)
+            def joint(theta: Params) -> Array:
+                return np.array([model.log_joint(theta, x, z) for z in zs])
 
             # A probability's log falls slowly. At a variance of 0 there is no density to ask for.
             if (joint(near) - joint(nearer) > 1e4).any():
                 return []
-            if not found and (np.isnan(joint(edge)) & settles(joint)).any():
+            if (np.isnan(joint(edge)) & settles(joint)).any():
                 found.append("log_joint")
         possible = settles(lambda theta: model.log_likelihood(theta, x))
         if (np.isnan(model.log_likelihood(edge, x)) & possible).any():
@@ -90,5 +93,6 @@ def _needless_nans(case: Case, edge: Params) -> list[str]:
         if possible.any():
             model.posterior(edge, model.prepare(take(x, np.flatnonzero(possible))))
     except MethodError as error:
-        found += ["posterior"] * ("is NaN" in str(error))
+        if "is NaN" in str(error):
+            found.append("posterior")
     return found

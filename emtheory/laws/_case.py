@@ -1,13 +1,12 @@
 """One example on which to test a law, and what it means for two numbers to disagree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from hypothesis.errors import UnsatisfiedAssumption
 
 from emtheory._base.errors import Degenerate
 from emtheory._base.params import Params
@@ -19,15 +18,17 @@ from emtheory.derivation.model import Model
 from emtheory.derivation.problem import Problem
 from emtheory.distributions import Distribution
 
-# Under Hypothesis this drops the example, and a law that drops them all fails its test.
-NotApplicable = UnsatisfiedAssumption
+
+class NotApplicable(Exception):
+    """An example does not meet a law's assumptions, and is dropped."""
 
 
 class Violation(AssertionError):
     """Two numbers that a law relates, and that are not so related."""
 
-    #: The methods at fault, for a law that can tell without the others' help.
+    #: The methods at fault, and why, for a law that can tell without the others' help.
     suspects: tuple[str, ...] = ()
+    why = ""
 
     def __init__(self, numbers: Mapping[str, float], relation: str, note: str = "") -> None:
         self.numbers = {name: float(value) for name, value in numbers.items()}
@@ -42,11 +43,11 @@ class Violation(AssertionError):
 
 
 @contextmanager
-def suspecting(*methods: str) -> Iterator[None]:
+def suspecting(*methods: str, why: str = "") -> Iterator[None]:
     try:
         yield
     except Violation as violation:
-        violation.suspects = methods
+        violation.suspects, violation.why = methods, why
         raise
 
 
@@ -109,6 +110,19 @@ class Case:
 
     def move(self, theta: Params, u: Array) -> Params:
         return Coordinates(self.model.constraints, theta).move(u)
+
+    def nearby(self) -> Params:
+        """A random θ near this one, which may itself be special, with equal weights, say."""
+        return self.move(self.theta, self.direction(self.theta))
+
+    def uphill(
+        self, height: Callable[[Params], float], theta: Params, u: Array, h: float = 1e-3
+    ) -> float:
+        """How far along u the parabola through three heights near θ has its top."""
+        down, here, up = (height(self.move(theta, t * u)) for t in (-h, 0, h))
+        if not np.isfinite(down + here + up):
+            return 0.0
+        return h * (up - down) / (2 * max(2 * here - up - down, 1e-12))
 
     def equal(
         self, sides: dict[str, float], *terms: float, slack: float = 0, note: str = ""

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.errors import Unavailable
-from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent
 from emtheory._data.arrays import take
-from emtheory.derivation.model import ExponentialFamily, Model, has_statistics
+from emtheory.derivation.model import has_statistics
 from emtheory.derivation.problem import Problem
-from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Categorical
-from emtheory.laws._case import Case, Violation, finite
+from emtheory.laws._case import Case, Violation, finite, suspecting
 from emtheory.laws._identities import slope
 from emtheory.laws._m_step import levels_off
 from emtheory.laws._report import brief
-from emtheory.statistics import LeanMoments, Moments, Statistics, total
+from emtheory.statistics import LeanMoments, Moments, Statistics
 
 
 def proportional(case: Case) -> None:
@@ -52,7 +50,7 @@ def _of(z: Latent, i: int) -> str:
 def fixed_point(case: Case) -> None:
     """Where EM stands still, the score is zero."""
     problem = case.problem
-    for name, u in (pair for _ in range(2) for pair in case.directions(case.theta).items()):
+    for name, u in [*case.directions(case.theta).items(), *case.directions(case.theta).items()]:
         score, error = slope(case, problem.value, case.theta, u)
         allowed = error + (1e-3 + 10 * case.shortfall**0.5) * np.count_nonzero(u) ** 0.5
         if abs(score) > allowed and levels_off(case, problem.value, case.theta, score * u):
@@ -76,66 +74,19 @@ def statistics_add(case: Case) -> None:
     same(case, {"of all the units": whole, "of two halves, added": parts})
 
 
-def closed_form_Q(case: Case) -> None:
-    """`expected_log_joint` equals the expectation of `log_joint`."""
-    model, theta, x, q = case.model, case.theta, case.x, case.q
-    if not defines(model, "expected_log_joint"):
-        raise Unavailable("`expected_log_joint` is not overridden")
-    closed = model.expected_log_joint(theta, x, q).sum()
-    defined = Model.expected_log_joint(model, theta, x, q).sum()
-    case.equal({"expected_log_joint": closed, "q.expect(log_joint)": defined})
-
-
-def closed_form_statistics(case: Case) -> None:
-    """`expected_statistics` equals the weighted sum of the expectations of `statistics`."""
-    model, x, q = case.model, case.x, case.q
-    if not (hasattr(model, "maximize") and defines(model, "expected_statistics")):
-        raise Unavailable("`expected_statistics` is not overridden")
-    weights = case.rng.integers(1, 4, len(x)).astype(float)
-    defined = total(q.expect(lambda z: model.statistics(x, z)), weights)
-    same(case, {"in closed form": model.expected_statistics(x, q, weights), "as defined": defined})
-
-
-def fast_e_step(case: Case) -> None:
-    """`e_step` gives the ℓ and the statistics that the definitions give."""
-    model, theta, x = case.model, case.theta, case.x
-    if not (hasattr(model, "maximize") and defines(model, "e_step")):
-        raise Unavailable("`e_step` is not overridden")
-    weights = case.rng.integers(1, 4, len(x)).astype(float)
-    (ell, s), (fast, fast_s) = (
-        step(theta, x, weights) for step in (partial(ExponentialFamily.e_step, model), model.e_step)
-    )
-    finite(ell)
-    case.equal({"ℓ from `e_step`": fast, "from `log_likelihood`": ell})
-    try:
-        same(case, {"as defined": s, "from `e_step`": fast_s})
-    except Violation:
-        # It may leave out entries that the M-step never reads, as for a diagonal covariance.
-        if not set(fast_s) >= set(s) or not _maximize_alike(case, s, fast_s):
-            raise
-
-
-def _maximize_alike(case: Case, *both: Mapping[str, Any]) -> bool:
-    # Added to other statistics, as blocks of data are, so that a wrong scale does not cancel.
-    other = case.problem.statistics(case.theta, case.q)
-    a, b = (Params(case.model.maximize(case.theta, other + Statistics(s))) for s in both)
-    return all(np.allclose(a[k], b[k], 100 * case.rtol, case.rtol, equal_nan=True) for k in a)
-
-
 def sampling(case: Case) -> None:
     """Draws from the posterior average to what its `expect` says."""
     q = case.model.posterior(case.theta, case.x)
     if str(type(q).sample.__module__).startswith("emtheory."):
         raise Unavailable("the posterior's `sample` is the package's")
     zs = [q.sample(case.rng) for _ in range(400)]
-    for name, f in {
-        "log q(z)": q.log_prob,
-        "z": lambda z: np.reshape(z, (len(z), -1)).sum(1),
-    }.items():
+    functions = {"log q(z)": q.log_prob, "z": lambda z: np.reshape(z, (len(z), -1)).sum(1)}
+    for name, f in functions.items():
         totals, mean = np.array([f(z).sum() for z in zs]), q.expect(f)
         variance = max(totals.var(), (q.expect(partial(_square, f)) - mean**2).sum())
         sides = {f"the mean of {name} over draws": totals.mean(), "its `expect`": mean.sum()}
-        case.equal(sides, slack=6 * np.sqrt(variance / len(zs)))
+        with suspecting("posterior", why="The posterior's `sample` disagrees with its `nodes`."):
+            case.equal(sides, slack=6 * np.sqrt(variance / len(zs)))
 
 
 def _square(f: Callable[[Latent], Array], z: Latent) -> Array:
@@ -211,8 +162,8 @@ def _arrays(s: Mapping[str, Any], lean: Mapping[str, LeanMoments]) -> dict[str, 
                 )
             arrays[f"{name}.weight"] = weight = np.asarray(value.weight)
             # Where there is no weight, the mean and covariance mean nothing.
-            arrays[f"{name}.mean"] = (value.mean.T * (weight > 1e-200)).T
-            arrays[f"{name}.covariance"] = (value.covariance.T * (weight > 1e-200)).T
+            arrays[f"{name}.mean"] = np.where(weight.T > 1e-200, value.mean.T, 0).T
+            arrays[f"{name}.covariance"] = np.where(weight.T > 1e-200, value.covariance.T, 0).T
         else:
             arrays[name] = value
     return arrays

@@ -2,9 +2,10 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_origin
 
 import numpy as np
 from scipy.special import softmax
@@ -17,25 +18,17 @@ from emtheory.derivation.model import Model
 from emtheory.derivation.steps import Step, steps_of
 from emtheory.distributions import Categorical, Distribution
 from emtheory.families import Family, Independent
-from emtheory.fitting.fix import Fixed
+from emtheory.fitting.fix import Fixed, unfixed
+from emtheory.laws._methods import OF_FAMILY, OF_MODEL
 from emtheory.laws._mishaps import MethodError, in_a_distribution, line_of, mishap
 from emtheory.models import HMM, Mixture
 from emtheory.statistics import Moments
 
-# The methods that return a dict, and then the others.
-_DICTS = "start", "m_step", "statistics", "expected_statistics", "statistics_given", "maximize"
-_DICTS_OF_FAMILY = "start", "statistics", "summed_statistics", "maximize", "maximize_free"
-_OF_MODEL = (
-    *_DICTS,
-    *("prepare", "simulate", "log_joint", "log_prior", "expected_log_joint", "log_likelihood"),
-    *("posterior", "e_step", "degenerate"),
-)
-_OF_FAMILY = (
-    *_DICTS_OF_FAMILY,
-    *("log_density", "mixture_e_step", "sample", "log_prior"),
-    "collapsed",
-)
-_MAY_BE_NONE = "degenerate", "collapsed"
+_RETURNS = {name: signature.return_annotation for name, signature in (OF_FAMILY | OF_MODEL).items()}
+_RETURN_DICTS = {name for name, kind in _RETURNS.items() if get_origin(kind) is Mapping}
+_MAY_RETURN_NONE = {
+    name for name, kind in _RETURNS.items() if kind is None or NoneType in get_args(kind)
+}
 
 
 class Guard:
@@ -48,15 +41,11 @@ class Guard:
         self._running: list[str] = []
         self._last = "constraints"
         self.model = self._with_guarded_family(model)
-        for name in _OF_MODEL:
-            if hasattr(model, name):
-                method = getattr(self.model, name)
-                vars(self.model)[name] = update_wrapper(partial(self._call, name, method), method)
+        _wrap(self.model, OF_MODEL, self._call)
         for step in steps_of(model):
             method = getattr(self.model, step.method)
             vars(self.model)[step.method] = partial(self._step, step, method)
-        method = self.model.posterior
-        vars(self.model)["posterior"] = update_wrapper(partial(self._posterior, method), method)
+        _wrap(self.model, ["posterior"], self._posterior)
 
     def explain(self, error: Exception) -> MethodError:
         """Any exception as a method's. One raised later on is due to the last answer given."""
@@ -65,7 +54,8 @@ class Guard:
         return mishap("posterior" if in_a_distribution(error) else self._last, error)
 
     def _call(self, name: str, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        self.calls += name != "prepare"
+        if name not in ("prepare", "count_observations"):
+            self.calls += 1
         if self.calls > self.limit:
             raise Unavailable("a single example takes too long")
         for caller in self._running:
@@ -80,13 +70,16 @@ class Guard:
         new = self._call(step.method, method, theta, *rest)
         return _run(lambda _, new: step.checked(new, theta), step.method, lambda: new)
 
-    def _posterior(self, method: Callable[..., Distribution], theta: Params, x: Data) -> Any:
+    def _posterior(
+        self, _: str, method: Callable[..., Distribution], theta: Params, x: Data
+    ) -> Any:
         """On request, give back to the smallest probabilities the digits that 1 − r has lost."""
         q = method(theta, x)
         if self.mends_rounding and isinstance(q, Categorical) and not self._running:
             joints = np.transpose([self.model.log_joint(theta, x, z) for _, z in q.nodes()])
             if abs(softmax(joints, axis=1) - q.probs).max() < 1e-13:
-                Categorical.__init__(q := copy.copy(q), joints)
+                q = copy.copy(q)
+                Categorical.__init__(q, joints)
         return q
 
     def _with_guarded_family(self, model: Model) -> Model:
@@ -100,8 +93,17 @@ class Guard:
 
 def with_line(error: MethodError, model: Model) -> str:
     """The message, with the reader's line even if nothing was raised there."""
-    owner = model.model if isinstance(model, Fixed) else model
-    return str(error) + ("" if error.quoted else line_of(getattr(owner, error.method, None)))
+    if error.quoted:
+        return str(error)
+    return str(error) + line_of(getattr(unfixed(model), error.method, None))
+
+
+def _wrap(owner: Any, names: Iterable[str], call: Callable[..., Any]) -> None:
+    """Have each of these methods, if it is there, go through ``call(name, method, ...)``."""
+    for name in names:
+        method = getattr(owner, name, None)
+        if callable(method):
+            vars(owner)[name] = update_wrapper(partial(call, name, method), method)
 
 
 def _guarded(family: Family) -> Family:
@@ -115,10 +117,7 @@ def _guarded(family: Family) -> Family:
     family = copy.copy(family)
     if isinstance(family, Independent):
         vars(family)["layout"] = tuple(p._replace(family=_guarded(p.family)) for p in family.layout)
-    for name in _OF_FAMILY:
-        if hasattr(family, name):
-            method = getattr(family, name)
-            vars(family)[name] = update_wrapper(partial(call, name, method), method)
+    _wrap(family, OF_FAMILY, call)
     return family
 
 
@@ -130,9 +129,9 @@ def _run(checked: Any, name: str, method: Any, *arguments: Any, **keywords: Any)
     except Exception as error:
         raise mishap(name, error) from error
     try:
-        if result is None and name not in _MAY_BE_NONE:
+        if result is None and name not in _MAY_RETURN_NONE:
             raise TypeError("returned None: it is blank, or lacks a `return`")
-        if name in _DICTS + _DICTS_OF_FAMILY and not isinstance(result, Mapping):
+        if name in _RETURN_DICTS and not isinstance(result, Mapping):
             raise TypeError(f"must return a dict, not {type(result).__name__}")
         return result if keywords else checked(name, result, *arguments)
     except (TypeError, ValueError) as error:
@@ -150,6 +149,12 @@ def _of_model(name: str, result: Any, *arguments: Any) -> Any:
             return Params(result)
         case "m_step" | "maximize" if arguments[0] is not None:  # `start` may have no θ to pass
             _shaped_like(result, arguments[0])
+        case "maximize_free" | "expected_score" | "accelerated_step":
+            _shaped_like(result, arguments[0])
+        case "batch_step" if not (_is_pair(result) and np.ndim(result[0]) == 1):
+            raise TypeError("must return a pair: ℓ at each θ of the batch, and the next batch")
+        case "batch_step":
+            _shaped_like(result[1], arguments[0])
         case "statistics":
             _one_a_unit(result, len(arguments[0]))
         case "log_prior":

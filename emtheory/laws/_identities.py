@@ -81,11 +81,8 @@ def m_step_maximizes(case: Case) -> None:
     best = problem.Q(new, q)
     rivals = {}
     for name, u in case.directions(new).items():
-        # Jump to the top of the parabola through three nearby points.
-        up, down = (problem.Q(case.move(new, t * u), q) for t in (1e-3, -1e-3))
-        if np.isfinite(up + down + best):
-            top = np.clip(1e-3 * (up - down) / (2 * max(2 * best - up - down, 1e-12)), -1, 1)
-            rivals[f"Changing `{name}` alone does better."] = case.move(new, top * u)
+        top = np.clip(case.uphill(lambda theta: problem.Q(theta, q), new, u), -1, 1)
+        rivals[f"Changing `{name}` alone does better."] = case.move(new, top * u)
     for share in (1e-3, 1):  # these can also leave a boundary, which `move` cannot
         rival = Params({name: (1 - share) * new[name] + share * case.old[name] for name in new})
         rivals[f"Going {share:.1%} of the way back to θ′ does better."] = rival
@@ -114,6 +111,5 @@ def slope(
     values = [f(case.move(theta, t * u)) for t in (h, -h, 2 * h, -2 * h)]
     finite(*values)
     fine, coarse = (values[0] - values[1]) / (2 * h), (values[2] - values[3]) / (4 * h)
-    return (4 * fine - coarse) / 3, abs(fine - coarse) + case.rtol * (
-        len(case.x) + abs(values[0])
-    ) / h / 100
+    rounding = case.rtol * (len(case.x) + abs(values[0])) / h / 100
+    return (4 * fine - coarse) / 3, abs(fine - coarse) + rounding

@@ -24,7 +24,8 @@ def is_normalised(log_density: LogDensity, x: Data) -> bool | None:
     for points, widths in _supports(x[~np.isnan(x)]):
         with suppress(MethodError, Unavailable):
             density = np.exp(log_density(points.reshape(-1, *x.shape[1:])))
-            if verdict := bool(abs(np.nansum(density * widths) - 1) < 1e-3):
+            verdict = bool(abs(np.nansum(density * widths) - 1) < 1e-3)
+            if verdict:
                 break
     return verdict
 
@@ -55,7 +56,8 @@ def sums_to_likelihood(case: Case) -> bool | None:
     if isinstance(q, Categorical):
         return np.allclose(marginal(case, x), ell, 1e-7, 1e-7)
     draws = [q.sample(case.rng) for _ in range(8)]
-    if not (isinstance(z := draws[0], np.ndarray) and z.ndim == 1 and z.dtype.kind == "f"):
+    z = draws[0]
+    if not (isinstance(z, np.ndarray) and z.ndim == 1 and z.dtype.kind == "f"):
         ratio = q.expect(lambda z: np.exp(model.log_joint(theta, x, z) - q.log_prob(z) - ell))
         return np.allclose(ratio, 1, 0, 1e-5) or None
     # The draws say only roughly where z lies, so the grids reach far beyond them.

@@ -37,7 +37,8 @@ def mishap(method: str, error: Exception) -> MethodError:
         file = first.f_code.co_filename
         number = [n for f, n in outside if f.f_code.co_filename == file][-1]
         problem += _quote(linecache.getline(file, number), number)
-        if owner := _distribution(first):
+        owner = _distribution(first)
+        if owner:
             method = "posterior"
             problem = f"returned a {owner} whose `{first.f_code.co_name}` {problem}"
     found = MethodError(method, problem, quoted=bool(outside))

@@ -3,6 +3,7 @@
 import html
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,8 @@ class Failure:
         ``step``, and every other method that the evidence points to nearly as well. A method that
         is not named may still be wrong, since one slip can hide another.
     sure : bool
-        Whether every explanation found takes in ``step``. If not, the report says "Suspect".
+        Whether every explanation found takes in ``step``. If not, the report says "Suspect",
+        and names all the ``suspects``.
     message : str
         What went wrong.
     diagnosis : str
@@ -59,7 +61,11 @@ class Failure:
 
     @property
     def _title(self) -> str:
-        return f"{'Mend' if self.sure else 'Suspect'} `{self.step}`. {self.diagnosis}"
+        if self.sure:
+            return f"Mend `{self.step}`. {self.diagnosis}"
+        first, *others = self.suspects or [self.step]
+        rivals = f", or else {listed(others, 'or')}" if others else ""
+        return f"Suspect `{first}`{rivals}. {self.diagnosis}"
 
     def _lines(self) -> list[str]:
         shown = dict(zip(("x", "θ", "θ′"), self.example.values()))
@@ -128,11 +134,11 @@ class Report:
         if self.passed:
             sections.append(("Passed", [", ".join(self.passed)]))
         if self.skipped:
-            reasons = dict.fromkeys(self.skipped.values())
-            laws = {
-                why: [law for law in self.skipped if self.skipped[law] == why] for why in reasons
-            }
-            sections.append(("Skipped", [f"{', '.join(laws[why])}: {why}" for why in reasons]))
+            by_reason = defaultdict(list)
+            for law, why in self.skipped.items():
+                by_reason[why].append(law)
+            lines = [f"{', '.join(laws)}: {why}" for why, laws in by_reason.items()]
+            sections.append(("Skipped", lines))
         return sections
 
     @property
@@ -166,9 +172,9 @@ def _block(title: str, lines: list[str]) -> list[str]:
     return [textwrap.fill(title, 78), *wrapped]
 
 
-def listed(methods: Sequence[str]) -> str:
+def listed(methods: Sequence[str], word: str = "and") -> str:
     *others, last = (f"`{method}`" for method in methods)
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def brief(value: Any) -> str:
@@ -177,7 +183,8 @@ def brief(value: Any) -> str:
     if hasattr(value, "columns"):
         return f"{brief(np.asarray(value))}, with columns {list(value.columns)}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join([*map(brief, value[:3]), *["..."] * (len(value) > 3)]) + "]"
+        more = ", ..." if len(value) > 3 else ""
+        return f"[{', '.join(map(brief, value[:3]))}{more}]"
     text = np.array2string(
         np.asarray(value), separator=", ", precision=4, threshold=12, edgeitems=2
     )

@@ -9,18 +9,25 @@ from emtheory._base.params import Params
 from emtheory._base.types import Data, Latent, Rng
 from emtheory._data.arrays import take
 from emtheory._numerics.held import unheld
-from emtheory.constraints import Real, Simplex, violation
+from emtheory.constraints import Constraint, Real, Simplex, violation
 from emtheory.derivation.model import Model, has_statistics
 from emtheory.derivation.shortcuts import defines
 from emtheory.distributions import Distribution
+from emtheory.laws._methods import M, has
 from emtheory.laws._mishaps import MethodError
 from emtheory.laws._sequences import few_nodes
 
 _GLOBAL = "It runs on the data as given, but not with one unit more. Does it use any but its `x`?"
 
 
-def has_own_m_step(model: Model) -> bool:
-    return defines(model, "m_step") or has_statistics(model)
+def try_constraints(model: Model) -> None:
+    for name, constraint in model.constraints.items():
+        given: object = unheld(constraint)
+        if isinstance(given, type):
+            remedy = f"write {given.__name__}(), with brackets"
+            raise MethodError("constraints", f"gives `{name}` a class; {remedy}")
+        if not isinstance(given, Constraint):
+            raise MethodError("constraints", f"gives `{name}` {given!r}, which is no constraint")
 
 
 def try_methods(model: Model, theta: Params, x: Data, rng: Rng) -> None:
@@ -37,7 +44,8 @@ def try_methods(model: Model, theta: Params, x: Data, rng: Rng) -> None:
 def _try_once(model: Model, theta: Params, x: Data, rng: Rng) -> None:
     with suppress(Unavailable):
         values = model.log_likelihood(theta, x)
-        for i in np.flatnonzero(~np.isfinite(values)):
+        if not np.isfinite(values).all():
+            i = np.isfinite(values).argmin()
             raise MethodError("log_likelihood", f"returned {values[i]} for unit {i} at the start")
     with suppress(Unavailable):
         simulated = model.simulate(theta, x, rng)[0]
@@ -52,7 +60,7 @@ def _try_once(model: Model, theta: Params, x: Data, rng: Rng) -> None:
     with suppress(Unavailable):
         if np.isnan(model.log_joint(theta, x, z)).any():
             raise MethodError("log_joint", "returned NaN at a z drawn from the posterior")
-    if has_own_m_step(model):
+    if has(model, M):
         _try_m_step(model, theta, x, q)
 
 
@@ -67,7 +75,8 @@ def _try_m_step(model: Model, theta: Params, x: Data, q: Distribution) -> None:
         new = Params(model.m_step(theta, x, q))
     except Unavailable:
         return
-    if not model.degenerate(new, x) and (what := violation(model.constraints, new)):
+    what = None if model.degenerate(new, x) else violation(model.constraints, new)
+    if what:
         method = "maximize" if has_statistics(model) else "m_step"
         raise MethodError(method, f"returned an invalid θ: {what}")
     for name, value in new.items():
@@ -80,12 +89,14 @@ def _try_distribution(q: Distribution, n: int, rng: Rng) -> Latent:
     """Use each method of a posterior once, and return a draw."""
     try:
         z = q.sample(rng)
-        if (shape := np.shape(q.log_prob(z))) != (n,):
+        shape = np.shape(q.log_prob(z))
+        if shape != (n,):
             units = f"{shape[0]} units" if len(shape) == 1 else f"an array of shape {shape}"
             raise MethodError("posterior", f"describes {units}, but x has {n}")
         if _has_own_nodes(q) and few_nodes(q, 5000):
             mass = q.expect(lambda z: np.ones(n))
-            if not abs((worst := mass[abs(mass - 1).argmax()]) - 1) < 1e-3:
+            worst = mass[abs(mass - 1).argmax()]
+            if not abs(worst - 1) < 1e-3:
                 problem = f"has `nodes` whose weights sum to {worst:.4g}, not 1"
                 raise MethodError("posterior", problem)
     except MissingMethod as error:

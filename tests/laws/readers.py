@@ -264,6 +264,94 @@ class Waits(em.families.Family):
         return rng.exponential(1 / theta.rates[z, None])
 
 
+class QuickWaits(Waits):
+    """The same, with every short cut that a family may have."""
+
+    separable = True
+
+    def maximize(self, theta, s):
+        return {"rates": s["count"] / s["time"]}
+
+    def summed_statistics(self, theta, x, r):
+        return {"count": r.sum(axis=0), "time": x[:, 0] @ r}
+
+    def mixture_e_step(self, theta, x, weights):
+        joints = theta.weights * theta.rates * np.exp(-x * theta.rates)
+        shares = weights[:, None] * joints / joints.sum(axis=1, keepdims=True)
+        s = {"members": shares.sum(axis=0), **self.summed_statistics(theta, x, shares)}
+        return weights @ np.log(joints.sum(axis=1)), s
+
+    def maximize_free(self, theta, s, held):
+        return {"rates": 1 / (s["time"] / s["count"])}
+
+    def expected_score(self, theta, s):
+        return {"rates": s["count"] / theta.rates - s["time"]}
+
+
+class QuickLevel(em.ExponentialFamily):
+    """z ~ N(mean, variance) and x ~ N(z, 1), with every short cut that a model may have."""
+
+    constraints = {"mean": Real(), "variance": Positive()}
+
+    def start(self, x, rng):
+        return {"mean": rng.choice(x), "variance": x.var()}
+
+    def log_joint(self, theta, x, z):
+        return log_normal(z, theta.mean, theta.variance) + log_normal(x, z, 1)
+
+    def log_likelihood(self, theta, x):
+        return log_normal(x, theta.mean, theta.variance + 1)
+
+    def posterior(self, theta, x):
+        share = theta.variance / (theta.variance + 1)
+        return Normal(theta.mean + share * (x - theta.mean), share)
+
+    def statistics(self, x, z):
+        return {"n": 1, "z": z, "zz": z**2}
+
+    def maximize(self, theta, s):
+        return {"mean": s["z"] / s["n"], "variance": s["zz"] / s["n"] - (s["z"] / s["n"]) ** 2}
+
+    def expected_log_joint(self, theta, x, q):
+        return self.log_joint(theta, x, q.mean) - q.variance * (1 / theta.variance + 1) / 2
+
+    def expected_statistics(self, x, q, weights):
+        return {"n": weights.sum(), "z": weights @ q.mean, "zz": weights @ (q.mean**2 + q.variance)}
+
+    def statistics_given(self, theta, x, q, weights):
+        return self.expected_statistics(x, q, weights)
+
+    def e_step(self, theta, x, weights):
+        s = self.expected_statistics(x, self.posterior(theta, x), weights)
+        return weights @ self.log_likelihood(theta, x), s
+
+    def scatter(self, s, mean):
+        return s["zz"] - 2 * mean * s["z"] + s["n"] * mean**2
+
+    def maximize_free(self, theta, s, held):
+        mean = s["z"] / s["n"] if np.isnan(held["mean"]) else held["mean"]
+        return {"mean": mean, "variance": self.scatter(s, mean) / s["n"]}
+
+    def expected_score(self, theta, s):
+        m, v = theta.mean, theta.variance
+        return {
+            "mean": (s["z"] - s["n"] * m) / v,
+            "variance": (self.scatter(s, m) / v - s["n"]) / (2 * v),
+        }
+
+    def batch_step(self, thetas, x, weights):
+        shares = thetas.variance / (thetas.variance + 1)
+        z = thetas.mean + shares * (x[:, None] - thetas.mean)
+        means = np.average(z, 0, weights)
+        variances = np.average((z - means) ** 2, 0, weights) + shares
+        ell = weights @ log_normal(x[:, None], thetas.mean, thetas.variance + 1)
+        return ell, em.Params(mean=means, variance=variances)
+
+    def accelerated_step(self, theta, x, weights, held):
+        centre = np.average(x, 0, weights) if np.isnan(held["mean"]) else held["mean"]
+        return {"mean": centre, "variance": np.average((x - centre) ** 2, 0, weights) - 1}
+
+
 def _trial(rng):
     dose = rng.uniform(0, 4, 120)
     cured = rng.random(120) < 0.1 + 0.8 * special.expit(2 * dose - 4)
@@ -282,4 +370,5 @@ DATA = {
     ExtraZeros: _rng.poisson(2.5, 80) * (_rng.random(80) < 0.6),
     MisreadOutcomes: _trial(_rng),
     MisreadByOptimiser: _trial(_rng),
+    QuickLevel: _rng.normal(5, 3, 60),
 }

@@ -125,4 +125,36 @@ SLIPS = {
     "optimiser's slope 0.1% off":
         Slip(r.MisreadByOptimiser, "m_step", '"slope": b[1]', '"slope": 1.001 * b[1]'),
 }
+
+WRONG_SHORTCUTS = {
+    "expected_log_joint without the posterior's variance":
+        Slip(r.QuickLevel, "log_joint", " - q.variance * (1 / theta.variance + 1) / 2", ""),
+    "expected_statistics with E[z]^2 for E[z^2]":
+        Slip(r.QuickLevel, "m_step", "(q.mean**2 + q.variance)", "q.mean**2"),
+    "statistics_given without the weights":
+        Slip(r.QuickLevel, "m_step", "(x, q, weights)", "(x, q, np.ones(len(x)))"),
+    "e_step with an unweighted likelihood":
+        Slip(r.QuickLevel, "e_step", "weights @ self.log_likelihood(theta, x)",
+             "self.log_likelihood(theta, x).sum()"),
+    "maximize_free that forgets the held mean":
+        Slip(r.QuickLevel, "maximize_free", "self.scatter(s, mean)",
+             'self.scatter(s, s["z"] / s["n"])'),
+    "expected_score without its half":
+        Slip(r.QuickLevel, "expected_score", "/ (2 * v)", "/ v"),
+    "batch_step about the old means":
+        Slip(r.QuickLevel, "batch_step", "(z - means)", "(z - thetas.mean)"),
+    "batch_step with the wrong likelihood":
+        Slip(r.QuickLevel, "batch_step", "thetas.mean, thetas.variance + 1",
+             "thetas.mean, thetas.variance"),
+    "accelerated_step that overshoots":
+        Slip(r.QuickLevel, "accelerated_step", "0, weights) - 1}", "0, weights)}"),
+    "summed_statistics of a family, averaged":
+        Slip(r.QuickWaits, "summed_statistics", "x[:, 0] @ r", "x[:, 0] @ r / len(x)"),
+    "mixture_e_step without the weights":
+        Slip(r.QuickWaits, "mixture_e_step", "weights[:, None] * joints", "joints"),
+    "maximize_free of a family, upside down":
+        Slip(r.QuickWaits, "maximize_free", '1 / (s["time"]', '(s["time"]'),
+    "expected_score of a family, with the wrong sign":
+        Slip(r.QuickWaits, "expected_score", '- s["time"]', '+ s["time"]'),
+}
 # fmt: on

@@ -8,9 +8,13 @@ from unittest import SkipTest
 import numpy as np
 import pytest
 from hypothesis import settings
+from hypothesis.errors import FailedHealthCheck, Unsatisfiable
+from scipy import stats
 
 import emtheory as em
 from emtheory.distributions import Distribution, Gamma
+from emtheory.laws._case import finite
+from tests.cases import for_models
 from tests.laws import readers
 from tests.laws.readers import DATA
 from tests.laws.slips import SLIPS, Slip
@@ -125,6 +129,36 @@ def test_an_undeclared_positive_parameter_is_not_blamed_on_the_posterior(rng):
     assert {failure.step for failure in report.failures} == {"constraints"}
 
 
+@pytest.mark.parametrize("init", [None, {"loc": 0, "variance": 1}])
+def test_a_constraint_without_brackets_is_named(init):
+    model = Slip(readers.StudentT, "", "Positive()", "Positive").build()
+    (failure,) = em.laws.check(model, DATA[readers.StudentT], init=init).failures
+    assert failure.step == "constraints"
+    assert "`variance`" in failure.message and "Positive()" in failure.message
+
+
+@pytest.mark.parametrize("groups", [12, 250])
+def test_a_variance_about_the_old_mean_is_caught_though_em_never_moves_the_mean(groups):
+    class Balanced(readers.RandomIntercepts):
+        def start(self, x, rng):
+            return {"mean": np.mean(x), "between": np.var(x), "within": np.var(x)}
+
+        def log_likelihood(self, theta, x):
+            covariance = theta.within * np.eye(8) + theta.between
+            return np.atleast_1d(stats.multivariate_normal.logpdf(x - theta.mean, cov=covariance))
+
+        def summaries(self, x):
+            return np.full(len(x), 8), x.mean(axis=1), x.var(axis=1)
+
+        def m_step(self, theta, x, q):
+            between = np.mean((q.mean - theta.mean) ** 2 + q.variance)
+            return {**super().m_step(theta, x, q), "between": between}
+
+    rng = np.random.default_rng(0)
+    report = em.laws.check(Balanced(), rng.normal(rng.normal(5, 2, (groups, 1)), 1, (groups, 8)))
+    assert {failure.step for failure in report.failures} == {"m_step"}, report
+
+
 def test_a_check_changes_no_global_state_and_can_be_repeated():
     def state():
         return sys.gettrace(), list(warnings.filters), random.getstate()
@@ -149,7 +183,7 @@ def test_a_wrong_closed_form_is_caught():
             return {name: np.sum(t * np.ones(len(x))) for name, t in unweighted.items()}
 
     failures = em.laws.check(Model(), DATA[readers.StudentT]).failures
-    assert [(f.law, f.step) for f in failures] == [("closed_form_statistics", "m_step")]
+    assert [(f.law, f.step) for f in failures] == [("shortcuts", "m_step")]
 
 
 def test_the_stated_blind_spot_is_real():
@@ -183,6 +217,15 @@ def test_cases_fail_and_skip():
         named["m_step_maximizes"]()
     with pytest.raises(SkipTest, match="statistics"):
         named["statistics_add"]()
+
+
+def test_a_law_that_drops_every_example_fails_under_hypothesis():
+    @for_models("NoisyCoin")
+    def drops_all(case):
+        finite(np.inf)
+
+    with pytest.raises((Unsatisfiable, FailedHealthCheck)):
+        drops_all("NoisyCoin")
 
 
 def test_a_gap_in_the_data_is_pointed_out():

@@ -6,6 +6,7 @@ from scipy import special
 
 import emtheory as em
 from emtheory.models import HMM, Mixture
+from emtheory.supports import Circle, Interval, Support
 from tests.laws import readers
 from tests.laws.readers import DATA, Waits
 from tests.laws.slips import Slip
@@ -72,6 +73,52 @@ def test_a_lost_constant_is_noticed_without_sample():
     assert [(f.law, f.step) for f in report.failures] == [("normalised", "log_density")]
 
 
+class VonMises(em.families.Family):
+    """Directions, with a concentration of 4."""
+
+    constraints = {"angles": em.constraints.Real()}
+
+    def log_density(self, theta, x):
+        return 4 * np.cos(x - theta.angles) - np.log(2 * np.pi * special.i0(4))
+
+    def statistics(self, theta, x, r):
+        return {"sin": r * np.sin(x), "cos": r * np.cos(x)}
+
+    def maximize(self, theta, s):
+        return {"angles": np.arctan2(s["sin"], s["cos"])}
+
+
+ANGLES = np.random.default_rng(0).vonmises(np.tile([0.3, 2.6], 40), 4)
+
+
+@pytest.mark.parametrize("support", [Support(), Circle()], ids=repr)
+def test_a_right_density_on_a_circle_is_not_blamed_for_the_m_step(support):
+    def maximize(self, theta, s):
+        return {"angles": np.arctan(s["sin"] / s["cos"])}
+
+    family = type("Wrong", (VonMises,), {"support": support, "maximize": maximize})()
+    report = em.laws.check(Mixture(2, family), ANGLES)
+    assert {failure.step for failure in report.failures} == {"maximize"}, report
+
+
+@pytest.mark.parametrize("factor", [1, 0.9])
+@pytest.mark.parametrize(
+    ("base", "support", "x"),
+    [(VonMises, Circle(), ANGLES), (Waits, Interval(0, np.inf), X)],
+    ids=["circle", "interval"],
+)
+def test_a_density_is_integrated_over_its_declared_support(base, support, x, factor):
+    def log_density(self, theta, x):
+        return base.log_density(self, theta, x) + np.log(factor)
+
+    body = {"support": support, "log_density": log_density, "sample": em.families.Family.sample}
+    report = em.laws.check(Mixture(2, type("Declared", (base,), body)()), x)
+    if factor == 1:
+        assert report.ok and "normalised" in report.passed and not report.remarks, report
+    else:
+        assert [(f.law, f.step) for f in report.failures] == [("normalised", "log_density")]
+
+
 def test_a_density_on_an_unusual_support_passes():
     class Delayed(Waits):
         def log_density(self, theta, x):
@@ -109,4 +156,4 @@ def test_a_readers_e_step(weighted):
 
     report = em.laws.check(Quick(), DATA[readers.BloodGroups])
     assert [f.step for f in report.failures] == ([] if weighted else ["e_step"])
-    assert ("fast_e_step" in report.passed) == weighted
+    assert ("shortcuts" in report.passed) == weighted

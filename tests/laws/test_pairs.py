@@ -40,6 +40,14 @@ def test_a_wrong_likelihood_and_a_wrong_m_step_are_both_named():
     assert {failure.step for failure in report.failures} == {"log_likelihood", "m_step"}
 
 
+def test_a_tie_leads_with_what_the_reader_derived_and_names_every_suspect():
+    model = SLIPS["posterior keeps the prior's shape"].build(SLIPS["location 0.1% off"])
+    report = em.laws.check(model, DATA[readers.StudentT])
+    assert {failure.step for failure in report.failures} == {"posterior", "m_step"}
+    heading = repr(report.failures[0]).partition(". ")[0]
+    assert all(f"`{name}`" in heading for name in report.failures[0].suspects)
+
+
 @pytest.mark.parametrize("simulates", [True, False])
 def test_the_same_slip_in_both_densities(simulates):
     slips = [

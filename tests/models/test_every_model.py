@@ -27,7 +27,7 @@ def test_it_passes_the_checker(model, x, monkeypatch):
     # tests/claims has tried these laws on the same models, but for those with a prior or a floor.
     tried = {"bound", "decomposition", "q_minus_h", "fisher_identity", "ascent"}
     if settings.default.derandomize and not re.search("prior|floor", repr(model)):
-        rest = {law: place for law, place in _checker.LAWS.items() if law.__name__ not in tried}
+        rest = [law for law in _checker.LAWS if law.name not in tried]
         monkeypatch.setattr(_checker, "LAWS", rest)
     report = em.laws.check(model, x)
     assert report.ok, report

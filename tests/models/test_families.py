@@ -42,7 +42,7 @@ def test_no_family_is_left_out():
 def test_it_passes_the_checker(model, x):
     report = em.laws.check(model, x)
     assert report.ok, report
-    assert {"bayes_rule", "fast_e_step", "ascent", "simulation"} <= set(report.passed)
+    assert {"bayes_rule", "shortcuts", "ascent", "simulation"} <= set(report.passed)
 
 
 @composed

@@ -193,7 +193,7 @@ def test_a_weight_counts_a_group():
 def test_it_passes_the_checker(model):
     report = em.laws.check(model, RAGGED)
     assert report.ok, report
-    assert {"m_step_maximizes", "ascent", "closed_form_statistics"} <= set(report.passed)
+    assert {"m_step_maximizes", "ascent", "shortcuts"} <= set(report.passed)
 
 
 @pytest.mark.parametrize(
