@@ -72,6 +72,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m tests.private_names
 
 snapshots: $(READY)
 	$(BIN)/python -m book.tools.snapshots
