@@ -10,7 +10,7 @@ QUICK_TESTS := tests/claims tests/reference tests/package/test_docstrings.py
 # The `;` has make 4.2 use a shell, of which `command` is a part.
 CHROMIUM := $(shell command -v chromium;)
 # The gallery's models live in their chapter, which takes the book's tools to read.
-PACKAGE_TESTS := tests/package tests/models tests/laws tests/reference \
+PACKAGE_TESTS := tests/package tests/search tests/models tests/laws tests/reference \
 	--ignore tests/reference/test_gallery.py
 SITE := _build/html/.built
 SOURCES := _config.yml _toc.yml genindex.md $(shell find book emtheory tests/claims -type f ! -name '*.pyc')

@@ -51,13 +51,13 @@ class Advice(Protocol):
 
 
 class Batches(Protocol):
-    """For a model that can take a step from many starts at once."""
-
-    def batch_start(self, x: Data, count: int, rng: Rng) -> Params:
-        """Many varied starts, joined along the first axis of every parameter."""
+    """For a mixture that can take a step from many starts at once, which speeds up the search."""
 
     def batch_step(self, thetas: Params, x: Data, weights: Array) -> tuple[Array, Params]:
-        """ℓ at each start of a batch (NaN if it will collapse), and the batch a step later."""
+        """ℓ at each start of a batch (NaN if it will collapse), and the batch a step later.
+
+        A batch is several θ, joined along the first axis of every parameter.
+        """
 
 
 class Accelerated(Protocol):

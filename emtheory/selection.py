@@ -9,7 +9,7 @@ from emtheory._base import tables
 from emtheory._base.errors import ConvergenceWarning
 from emtheory._base.types import Data
 from emtheory.derivation.model import Model
-from emtheory.fitting.fit import fit_quietly
+from emtheory.fitting.fit import fit_quietly, no_lower_than
 from emtheory.fitting.fix import unfixed
 from emtheory.fitting.result import Fit
 from emtheory.models.composed import Composed
@@ -79,6 +79,8 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
     a component rests on very few rows is compared, but is marked. The models must describe the same
     columns: a regression's ℓ leaves out its covariates, so it cannot be set beside a joint one.
 
+    A model that ends below a smaller one of its kind is started again from the smaller's fit.
+
     Returns
     -------
     Selection
@@ -104,6 +106,11 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
         else:
             collapsed = result.reason == "degenerate"
             left_out.append((model, result.message if collapsed else "it has no log-likelihood"))
+    fits.sort(key=lambda result: result.n_parameters)
+    for i in range(len(fits)):
+        # From the highest, since one that is no lower than that is no lower than the rest.
+        for smaller in sorted(fits[:i], key=lambda result: -(result.log_likelihood or 0)):
+            fits[i] = no_lower_than(smaller, fits[i], x, **options)
     if not fits:
         first = "; {!r}: {}".format(*left_out[0]) if left_out else ""
         raise ValueError(f"no model is left to compare{first}")

@@ -75,6 +75,14 @@ class Interval(Support):
         else:
             yield (x <= self.low) | (x >= self.high), f"every value must lie in ({ends})"
 
+    def features(self, x: Array) -> Array:
+        """The logarithms of the distances to its ends, since rows crowd towards an open end."""
+        if self.closed or (np.isinf(self.low) and np.isinf(self.high)):
+            return x
+        above = np.log(x - self.low) if np.isfinite(self.low) else 0
+        below = np.log(self.high - x) if np.isfinite(self.high) else 0
+        return np.subtract(above, below)
+
 
 @dataclass(frozen=True)
 class Circle(Support):
@@ -110,6 +118,10 @@ class Counts(Support):
 
     def refusals(self, x: Array) -> Iterable[tuple[Array, str]]:
         return arrays.counts(x)
+
+    def features(self, x: Array) -> Array:
+        """The root of a Poisson count has much the same spread at every rate."""
+        return np.sqrt(x)
 
 
 @dataclass(frozen=True)

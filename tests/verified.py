@@ -8,6 +8,7 @@ KINDS = {
     "tests/package/test_docstrings.py": "examples in the package's docstrings",
     "tests/reference": "comparisons with other software and published tables",
     "tests/models": "tests of the models",
+    "tests/search": "tests of the search for the best maximum",
     "tests/package": "tests of the rest of the package",
     "tests/laws": "tests of the checker",
     "tests/notebooks": "tests of the notebooks, what they print, and the solutions",

@@ -29,3 +29,7 @@ class TooManyStates(Unavailable, ValueError):
 
 class Degenerate(Exception):
     """A step left the parameters unusable, so the run ends at the last sound ones."""
+
+
+class ImpossibleStart(ValueError):
+    """The objective is not finite at a start, so no step can be taken from it."""

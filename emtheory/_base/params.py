@@ -1,6 +1,6 @@
 """The parameters θ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,6 +138,17 @@ def diagonals(theta: Params, name: str) -> Array:
 def components(theta: Params, which: Any) -> Params:
     """The same index on the first axis of every parameter."""
     return Params({name: value[which] for name, value in theta._entries.items()})
+
+
+def joined(thetas: Sequence[Params]) -> Params:
+    """Several θ as one, along the first axis of every parameter."""
+    entries: dict[str, Any] = {}
+    for name, first in thetas[0]._entries.items():
+        if type(first) is Diagonal:
+            entries[name] = Diagonal(np.concatenate([diagonals(t, name) for t in thetas]))
+        else:
+            entries[name] = np.concatenate([t[name] for t in thetas])
+    return Params(entries)
 
 
 def columns_of(theta: object) -> tuple | None:

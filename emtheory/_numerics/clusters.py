@@ -1,95 +1,99 @@
-"""Rough groups, from which to start a mixture or a chain."""
+"""Rough groups of weighted rows. Each function makes many groupings at once, shape (count, n)."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from emtheory._base.types import Array, Rng
 
 
-def clusters(x: Array, K: int, rng: Rng, known: Array | None = None) -> Array:
-    """Rough labels to start from, shape (n,): spread-out seeds, then a few rounds of k-means.
+def standardised(u: Array, w: Array) -> Array:
+    """So that the columns' units do not matter."""
+    u = u - np.average(u, axis=0, weights=w)
+    sd = np.sqrt(np.average(u**2, axis=0, weights=w))
+    return u / np.where(sd > 0, sd, 1)
 
-    Columns are standardised, so that their units do not matter. The number of rounds is random,
-    because k-means run to its end sends most starts to the same place. Where a label is
-    `known`, and not NaN, it is kept.
+
+def whitened(u: Array, w: Array) -> Array:
+    """So that groups show which lie side by side along a strong correlation."""
+    u = standardised(u, w)
+    if len(u) <= 2 * u.shape[1]:  # so few rows would all come out equally far apart
+        return u
+    variances, axes = np.linalg.eigh(u.T * (w / w.sum()) @ u)
+    kept = variances > 1e-14 * variances[-1]
+    return u @ (axes[:, kept] / np.sqrt(variances[kept])) if kept.any() else u
+
+
+def unskewed(u: Array) -> Array:
+    """Each positive column as its logarithm, if that is the more symmetric."""
+    positive = np.nanmin(u, axis=0) > 0
+    logs = np.log(np.where(positive, u, 1))
+
+    def skewness(v: Array) -> Array:
+        v = v - np.nanmean(v, axis=0)
+        return abs(np.nanmean((v / np.nanstd(v, axis=0).clip(1e-300)) ** 3, axis=0))
+
+    return np.where(positive & (skewness(logs) < skewness(u)), logs, u)
+
+
+def with_gaps_filled(u: Array, donors: Array) -> Array:
+    """Each gap is taken from the nearest of the `donors`, rows that have none.
+
+    A column's mean would put the row between the groups.
     """
-    if known is not None and rng.random() < 0.5:  # a few known rows can make poor centres
-        return agreeing(clusters(x, K, rng), known, K)
-    u = x - x.mean(axis=0)
-    sd = u.std(axis=0)
-    u /= np.where(sd > 0, sd, 1)
-    centres = u[rng.integers(len(u), size=K)]
-    nearest = ((u - centres[0]) ** 2).sum(axis=1)
-    for k in range(1, K):
-        if nearest.any():
-            # Of a few far-flung candidates, keep the one that leaves the rows best covered.
-            rows = rng.choice(len(u), size=2, p=nearest / nearest.sum())
-            options = [np.minimum(nearest, ((u - u[i]) ** 2).sum(axis=1)) for i in rows]
-            best = np.argmin([option.sum() for option in options])
-            centres[k], nearest = u[rows[best]], options[best]
-    known = np.full(len(u), np.nan) if known is None else known
-    for k in np.unique(known[known >= 0]).astype(int):
-        centres[k] = u[known == k].mean(axis=0)
-    for _ in range(rng.choice([1, 2, 10])):
-        labels = ((centres**2).sum(axis=1) - 2 * u @ centres.T).argmin(axis=1)
-        labels = np.where(known >= 0, known, labels).astype(int)
-        for k in np.unique(labels):
-            centres[k] = u[labels == k].mean(axis=0)
-    return labels
+    seen = ~np.isnan(u)
+    means = np.where(seen, u, 0).sum(axis=0) / seen.sum(axis=0).clip(1)
+    filled = np.where(seen, u, means)
+    if len(donors) == 0:
+        return filled
+    v = standardised(filled, np.ones(len(u))) * seen
+    needy = np.flatnonzero(~seen.all(axis=1))
+    for rows in np.array_split(needy, 1 + len(needy) // 500):
+        distances = seen[rows] @ v[donors].T ** 2 - 2 * v[rows] @ v[donors].T
+        filled[rows] = np.where(seen[rows], u[rows], u[donors[distances.argmin(axis=1)]])
+    return filled
 
 
-def agreeing(labels: Array, known: Array, K: int) -> Array:
-    """The same groups, numbered to agree best with the known labels, which are then put in."""
-    seen = known >= 0
-    votes = np.eye(K)[labels[seen]].T @ np.eye(K)[known[seen].astype(int)]
-    return np.where(seen, known, linear_sum_assignment(votes, maximize=True)[1][labels]).astype(int)
+def round_centres(u: Array, w: Array, K: int, spread: Array, rng: Rng) -> Array:
+    """Each row goes to the nearest of K rows that are drawn as centres.
 
-
-def many_clusters(x: Array, K: int, count: int, rng: Rng) -> Array:
-    """Varied rough labels, shape (count, n).
-
-    Random rows as centres find groups in the thick of the data, and spread-out centres (k-means++)
-    find far ones. Half of each kind work on whitened columns, which shows groups that lie side by
-    side along a strong correlation.
+    Centres drawn by weight find groups in the thick of the data. Where `spread` is true they are
+    drawn far apart, as in k-means++, which finds groups that lie far out.
     """
-    u = x - x.mean(axis=0)
-    u /= np.where((sd := u.std(axis=0)) > 0, sd, 1)
-    white, sizes, _ = np.linalg.svd(u, full_matrices=False)
-    views = u, white[:, sizes > 1e-7 * sizes[0]] if sizes[0] else u
-    labels = np.empty((count, len(x)), dtype=int)
-    for i, view in enumerate(views):
-        spread = np.arange(len(labels[i::2])) % 2 == 0
-        labels[i::2] = _nearest(view, K, spread, rng)
-    # In many dimensions EM hardly moves from a poor start, so one is the best of several k-means.
-    labels[0] = _k_means(u, _nearest(u, K, np.ones(12, dtype=bool), rng), K)
-    return labels
+    squares, each = (u**2).sum(axis=1), np.arange(len(spread))
 
-
-def _k_means(u: Array, labels: Array, K: int) -> Array:
-    for _ in range(2 + min(u.shape[1], 10)):
-        members = (labels[:, None] == np.arange(K)[:, None]).astype(float)
-        centres = members @ u / members.sum(axis=2, keepdims=True).clip(1)
-        distances = (centres**2).sum(axis=2)[:, None] - 2 * u @ centres.mT
-        labels = distances.argmin(axis=2)
-    return labels[distances.min(axis=2).sum(axis=1).argmin()]
-
-
-def _nearest(u: Array, K: int, spread: Array, rng: Rng) -> Array:
-    squares, starts = (u**2).sum(axis=1), np.arange(len(spread))
-
-    def distances(rows: Array) -> Array:
+    def distances_to_a_drawn_row(chances: Array) -> Array:
+        edges = (chances * w + 1e-300).cumsum(axis=1)
+        rows = (edges < rng.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
         return (squares + squares[rows, None] - 2 * u[rows] @ u.T).clip(0)
 
-    def pick(chances: Array) -> Array:
-        edges = (chances + 1e-300).cumsum(axis=1)
-        return (edges < rng.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
-
-    nearest = distances(rng.integers(len(u), size=len(spread)))
-    labels = np.zeros(nearest.shape, dtype=int)
+    nearest = distances_to_a_drawn_row(np.ones((len(spread), len(u))))
+    z = np.zeros(nearest.shape, dtype=int)
     for k in range(1, K):
-        chances = np.where(spread[:, None], nearest, nearest > 1e-12 * squares.mean())
-        options = np.array([distances(pick(chances)) for _ in range(3)])
+        chances = np.where(spread[:, None], nearest, nearest > 1e-14 * squares.mean())
+        options = np.array([distances_to_a_drawn_row(chances) for _ in range(3)])
         # Of a few far-flung candidates, keep the one that leaves the rows best covered.
-        new = options[np.minimum(options, nearest).sum(axis=2).argmin(axis=0) * spread, starts]
-        labels[new < nearest], nearest = k, np.minimum(nearest, new)
-    return labels
+        best = (np.minimum(options, nearest) @ w).argmin(axis=0)
+        new = options[np.where(spread, best, 0), each]
+        z[new < nearest] = k
+        nearest = np.minimum(nearest, new)
+    return z
+
+
+def k_means(u: Array, w: Array, K: int, tries: int, rng: Rng) -> Array:
+    """The tightest of several tries, shape (n,). More columns call for more rounds."""
+    z = round_centres(u, w, K, np.ones(tries, dtype=bool), rng)
+    for _ in range(2 + min(u.shape[1], 10)):
+        members = (z[:, None] == np.arange(K)[:, None]) * w
+        centres = members @ u / members.sum(axis=2, keepdims=True).clip(1e-300)
+        distances = (centres**2).sum(axis=2)[:, :, None] - 2 * centres @ u.T
+        z = distances.argmin(axis=1)
+    return z[(distances.min(axis=1) @ w).argmin()]
+
+
+def crowd(u: Array, w: Array, log_density: Array, size: int, candidates: Array) -> Array:
+    """The `size` rows round the candidate that is most crowded for the density that it is given."""
+    squares = (u**2).sum(axis=1)
+    distances = squares + squares[candidates, None] - 2 * u[candidates] @ u.T
+    nearest = np.argpartition(distances, size - 1, axis=1)[:, :size]
+    radii = np.sqrt(np.take_along_axis(distances, nearest, axis=1).max(axis=1).clip(1e-12))
+    seen_density = np.log(w[nearest].sum(axis=1)) - u.shape[1] * np.log(radii)
+    return nearest[(seen_density - log_density[candidates]).argmax()]

@@ -8,7 +8,7 @@ import numpy as np
 
 from emtheory._base.params import Params, stored
 from emtheory._base.types import Array, Shape, Theta
-from emtheory.constraints import Constraint, PositiveDefinite, Simplex, entry
+from emtheory.constraints import Constraint, PositiveDefinite, Simplex, entry, violation
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,14 @@ def impose(constraints: Mapping[str, Constraint], theta: Theta) -> Params:
     return Params(
         theta, **{name: c.impose(theta[name]) for name, c in held.items() if name in theta}
     )
+
+
+def require_possible(constraints: Mapping[str, Constraint], start: Params) -> Params:
+    """A start into which the held values have been put. If it is not valid, no θ is."""
+    problem = violation(constraints, start)
+    if problem:
+        raise ValueError(f"no θ has the fixed values: {problem}")
+    return start
 
 
 def _either(first: Array, second: Array) -> Array:

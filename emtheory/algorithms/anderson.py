@@ -19,6 +19,7 @@ from emtheory.algorithms.stopping import fell, gain_to_come, rounding
 from emtheory.derivation.problem import Problem
 
 _JUMPS = 8  # the most between two pairs of plain steps
+_LONG = 100  # steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +92,11 @@ class Anderson(Algorithm):
     ) -> str | None:
         if fell(trace, problem.n):
             return "decreased"
-        return "converged" if state.remaining < tol else None
+        # Towards a boundary EM's rate tends to 1, so the estimate of what remains never shrinks,
+        # though the gains do. There the second half of a long run gains more than all that follows.
+        half = len(trace) // 2
+        stalled = half >= _LONG and state.remaining < np.inf and trace[-1] - trace[half] < tol
+        return "converged" if state.remaining < tol or (stalled and tol > 0) else None
 
 
 class _Point:

@@ -69,12 +69,11 @@ class Algorithm:
     tol: ClassVar[float] = 1e-8
     #: Likewise.
     max_iter: ClassVar[int] = 10_000
-    #: Likewise.
-    restarts: ClassVar[int] = 10
+    #: Likewise, where the starts are raced by this algorithm itself. ``None`` leaves it to `fit`.
+    restarts: ClassVar[int | None] = None
     #: Set this if it needs only ``problem.e_step`` and ``problem.m_step``. It can then fit data on
     #: disk or on Dask.
     by_statistics: ClassVar[bool] = False
-    pilot: ClassVar["Algorithm | None"] = None  # what races the starts, if it cannot itself
 
     def states(self, problem: Problem, theta: Params, rng: Rng) -> Iterator[State]:
         """Yield the `State` at θ₀, which is ``theta``, and then at θ₁, θ₂, … without end."""

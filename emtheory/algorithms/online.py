@@ -12,7 +12,6 @@ from emtheory._base.types import Array, Rng
 from emtheory._data.arrays import whole
 from emtheory._numerics.held import unheld
 from emtheory.algorithms.base import Algorithm, State, require_decay
-from emtheory.algorithms.em import EM
 from emtheory.constraints import PositiveDefinite, Real
 from emtheory.derivation.model import require_statistics
 from emtheory.derivation.problem import Problem, finite
@@ -60,7 +59,6 @@ class OnlineEM(Algorithm):
     tol: ClassVar[float] = 0.0
     max_iter: ClassVar[int] = sys.maxsize
     by_statistics: ClassVar[bool] = True
-    pilot: ClassVar[Algorithm] = EM()
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "passes", "warm_up"):

@@ -98,7 +98,7 @@ class Sampling(Algorithm):
 
     tol: ClassVar[float] = 0.01
     max_iter: ClassVar[int] = 1000
-    restarts: ClassVar[int] = 1
+    restarts: ClassVar[int | None] = 1
 
     def __post_init__(self) -> None:
         if not isinstance(self.mcmc, bool | np.bool_ | None):

@@ -53,7 +53,7 @@ class Problem:
     -2.079 0.583
     """
 
-    _accelerated_step: Any = None
+    _whole_step: Any = None
 
     def __init__(self, units: Units) -> None:
         self.units = units
@@ -85,10 +85,17 @@ class Problem:
 
     def accelerated(self) -> "Problem":
         """The same, with the model's ``accelerated_step`` for its M-step if it has one."""
-        if not (self.units.in_memory and defines(self.model, "accelerated_step")):
+        return self if self._whole_step else self._stepping_by("accelerated_step")
+
+    def rough(self) -> "Problem":
+        """The same for the search, with a cheap step in place of a numerical one under `fix`."""
+        return self._stepping_by("rough_step")
+
+    def _stepping_by(self, method: str) -> "Problem":
+        if not (self.units.in_memory and defines(self.model, method)):
             return self
         twin = copy.copy(self)
-        twin._accelerated_step = self.model.accelerated_step
+        twin._whole_step = getattr(self.model, method)
         return twin
 
     def refuse_unfittable(self) -> None:
@@ -185,10 +192,10 @@ class Problem:
 
     def m_step(self, theta: Params, q: Distribution | Statistics) -> Params:
         """The next θ, from what `e_step` gave, or from any distribution q."""
-        if self._accelerated_step:
+        if self._whole_step:
             constraints = self.model.constraints
             held = held_values(constraints, theta)
-            new = self._accelerated_step(theta, self.x, self.weights, held)
+            new = self._whole_step(theta, self.x, self.weights, held)
             return self.sound(theta, impose(constraints, new))
         if isinstance(q, Statistics):
             return self.maximize(theta, q)

@@ -4,7 +4,8 @@ Statistics add, so the E-step is a sum over blocks. Only θ and the sums need tr
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -76,9 +77,11 @@ class Units:
     def _read(self, rows: Any) -> tuple:
         return self.x[rows] if isinstance(rows, slice) else take(self.x, rows), self.weights[rows]
 
-    def map(self, f: Callable[[Data, Any, range], Any]) -> Iterable[Any]:
-        """``f(x, weights, rows)`` for each block of an array."""
-        n, size = len(self), 1 + BLOCK // self.x[0].size
+    def map(self, f: Callable[[Data, Any, range], Any], block: int = BLOCK) -> Iterable[Any]:
+        """``f(x, weights, rows)`` for each block of an array. Other data are one block."""
+        if not isinstance(self.x, np.ndarray):
+            return [f(self.x, self.weights, range(len(self)))]
+        n, size = len(self), 1 + block // self.x[0].size
         ranges = (range(start, min(start + size, n)) for start in range(0, n, size))
         blocks = ((self._read(slice(rows.start, rows.stop)), rows) for rows in ranges)
         return (f(x, weights, rows) for (x, weights), rows in blocks)
@@ -152,7 +155,7 @@ class OnDask(OnDisk):
         rows = [range(end - size, end) for size, end in zip(sizes, np.cumsum(sizes))]
         return list(zip(x.to_delayed().ravel(), w, rows))
 
-    def map(self, f: Callable[[Data, Any, range], Any]) -> Iterable[Any]:
+    def map(self, f: Callable[[Data, Any, range], Any], block: int = BLOCK) -> Iterable[Any]:
         import dask
 
         task = dask.delayed(lambda *chunk: f(*chunk))  # or Dask would take θ apart
@@ -163,15 +166,27 @@ def is_dask(x: Data) -> bool:
     return getattr(x, "__dask_graph__", lambda: None)() is not None
 
 
+def prepared_block(model: Model, x: Data, rows: Any) -> Data:
+    with _numbered_as(rows):
+        return model.prepare(x)
+
+
 def _load(model: Model, x: Data, weights: Any, rows: Any) -> Units | None:
     if len(x) == 0 or (weights is not None and not np.any(weights)):
         return None
-    try:
+    with _numbered_as(rows):
         units = Units(model, x, weights)
+    return units if units.drop_blanks() else None
+
+
+@contextmanager
+def _numbered_as(rows: Any) -> Iterator[None]:
+    """A message about a block gives a row's number in the whole data."""
+    try:
+        yield
     except (TypeError, ValueError) as error:
         renumbered = re.sub(r"(?<=\brow )\d+", lambda i: str(rows[int(i[0])]), str(error))
         raise type(error)(renumbered) from None
-    return units if units.drop_blanks() else None
 
 
 def _on(step: Step, model: Model, *block: Any) -> tuple[float, float, Statistics] | None:

@@ -89,12 +89,14 @@ class Family:
 
     @default
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        """Starting parameters, from rough groups r of 0 and 1. It may add ``weights``."""
-        # A little of every row in every component, since EM never leaves a mean of 0.
-        noise = rng.dirichlet(np.ones(r.shape[1]), len(x)) * r.sum(axis=1, keepdims=True)
-        r = 0.9 * r + 0.1 * noise
-        theta = self.maximize(None, Statistics(self.summed_statistics(None, x, r)))
-        return {"weights": r.mean(axis=0), **theta}
+        """Starting parameters, from rough groups r of 0 and 1. A row may be in no group.
+
+        By default it is one M-step.
+        """
+        # A trace of every row in every group, so that no group is empty or has a spread of 0.
+        sizes = r.sum(axis=0)
+        trace = np.where(sizes > 2 * x.shape[1] + 2, 1e-6, 0.1) / len(x)
+        return self.maximize(None, Statistics(self.summed_statistics(None, x, r + trace)))
 
     @default
     def collapsed(self, theta: Params, x: Array) -> Mapping[int, str]:

@@ -144,12 +144,9 @@ class Categorical(Family):
         return present / present.sum(axis=1, keepdims=True)
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        """Rough groups tell little about a few answers, so each start is also pulled at random."""
-        theta = super().start(x, r, rng)
-        noise = rng.exponential(size=theta["probs"].shape) * self._uniform()
-        pull = rng.choice([0.1, 0.5, 0.9], (r.shape[1], 1, 1))
-        probs = (1 - pull) * theta["probs"] + pull * noise / noise.sum(axis=2, keepdims=True)
-        return {**theta, "probs": probs}
+        """Each group has one more row, with every answer alike, since EM never leaves a 0."""
+        answers = self.summed_statistics(None, x, r)["answers"] + self._uniform()
+        return {"probs": answers / answers.sum(axis=2, keepdims=True)}
 
     def sort_keys(self, theta: Params) -> Array:
         positions = theta.probs @ np.arange(theta.probs.shape[2])

@@ -71,6 +71,10 @@ class Poisson(Family):
     def sample(self, theta: Params, x: Array, z: Array, rng: Rng) -> Array:
         return rng.poisson(theta.rates[z, None]).astype(float)
 
+    def start(self, x: Array, r: Array, rng: Rng) -> Theta:
+        """Half a count more in each group, since EM never leaves a rate of 0."""
+        return {"rates": (r.T @ x[:, 0] + 0.5) / r.sum(axis=0).clip(1)}
+
 
 @dataclass(frozen=True, repr=False)
 class Bernoulli(Family):
@@ -134,8 +138,9 @@ class Bernoulli(Family):
         return (rng.random(x.shape) < theta.probs[z]).astype(float)
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        theta = super().start(x, r, rng)
-        return {**theta, "probs": theta["probs"].clip(1e-6, 1 - 1e-6)}
+        """Each group has one more row, of the average kind, since EM never leaves a 0 or a 1."""
+        theta = super().start(x, r + 1 / len(x), rng)
+        return {"probs": theta["probs"].clip(1e-6, 1 - 1e-6)}
 
     def sort_keys(self, theta: Params) -> Array:
         return theta.probs.mean(axis=1, keepdims=True)

@@ -174,18 +174,27 @@ class Gaussian(Family):
         return theta.means, diagonals(theta, "covariances")
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        x, K = np.where(np.isnan(x), np.nanmean(x, axis=0), x), r.shape[1]
-        m = kernel.weighted(x, r, self._diagonal)
-        means = np.where(m.weight[:, None] > 0, m.mean, x.mean(axis=0))
-        # All start with the pooled covariance, widened, so that none starts out collapsed. That
-        # also keeps them off a floor, which numerical steps cannot leave.
-        variances = x.var(axis=0)
-        wider = np.where(variances > 0, variances, variances.max() or 1) / 100 + self.floor
+        """Each group's own mean and spread, widened where its rows are too few to show one."""
+        d = x.shape[1]
+        m = _of_groups(x, r, self._diagonal)
+        spread = m.variances > (collapse.RESOLUTION * m.mean) ** 2 + 1e-300
+        overall = np.nanvar(x, axis=0)
+        fallback = np.where(overall > 0, overall, overall.max() or 1) / 100
+        variances = np.where(spread, m.variances, fallback)
+        # A share of its own variances takes a group off a line or a plane. A group stays off the
+        # floor too, which numerical steps cannot leave.
+        share = np.where(m.weight > 2 * d + 2, 1e-9, 1 / (1 + m.weight))
+        wider = np.where(spread, share[:, None] * variances, variances) + self.floor
         if self._diagonal:
-            pooled = np.tile(np.average(m.variances, axis=0, weights=m.weight) + wider, (K, 1))
-            return {"means": means, "covariances": self._variances(pooled, np.full(K, np.inf))}
-        pooled = np.average(m.covariance, axis=0, weights=m.weight) + np.diag(wider)
-        return {"means": means, "covariances": np.tile(pooled, (K, 1, 1))}
+            diagonal = m.variances + wider
+            if self.covariance == "spherical":
+                diagonal = np.tile(diagonal.mean(axis=1, keepdims=True), d)
+            return {"means": m.mean, "covariances": Diagonal(diagonal)}
+        covariances = m.covariance + wider[:, :, None] * np.eye(d)
+        if self.covariance == "tied":
+            pooled = np.average(covariances, axis=0, weights=m.weight + 1e-9)
+            covariances = np.tile(pooled, (len(covariances), 1, 1))
+        return {"means": m.mean, "covariances": covariances}
 
     def _spreads(self, theta: Params) -> Array:
         lean = self._diagonal or theta["means"].shape[1] == 1
@@ -235,3 +244,19 @@ def with_idle(m: Moments, means: Any, covariances: Any) -> Moments:
     used = m.weight[:, None] > 0
     spread = np.where(used[:, None], m.covariance, covariances)
     return Moments.from_parts(m.weight, np.where(used, m.mean, means), spread)
+
+
+def _of_groups(x: Array, r: Array, diagonal: bool) -> Moments:
+    """The moments of hard groups, with each gap at its own group's mean. An empty one has all."""
+    r = r + (r.sum(axis=0) == 0) / len(x)
+    gaps = np.isnan(x)
+    if not gaps.any():
+        return kernel.weighted(x, r, diagonal)
+    centre = np.nanmean(x, axis=0)
+    means = centre + r.T @ np.where(gaps, 0, x - centre) / (r.T @ ~gaps).clip(1e-300)
+    covariances = []
+    for mean, members in zip(means, r.T):
+        rows = np.flatnonzero(members)
+        centred = np.where(gaps[rows], 0, x[rows] - mean)
+        covariances.append(centred.T @ centred / len(rows))
+    return Moments.from_parts(r.sum(axis=0), means, np.array(covariances))

@@ -87,13 +87,10 @@ class Regression(Family):
         )
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        """Lines may cross, so about half of them are drawn through a few random rows."""
-        r, drawn = r + 1e-6, np.flatnonzero(rng.random(r.shape[1]) < 0.5 * (r.shape[1] > 1))
-        r[:, drawn] = 1e-6
-        r[rng.integers(len(x), size=(x.shape[1] + 1, len(drawn))), drawn] = 1
-        theta = Params(self.maximize(None, Statistics(self.summed_statistics(None, x, r))))
-        squares = (x[:, :1] - theta.intercepts - x[:, 1:] @ theta.slopes.T) ** 2
-        return theta.replace(variances=np.median(squares, axis=0) + (x[:, 0].var() or 1) / 1e4)
+        """Each group's own line. One that fits its few rows exactly is given some noise."""
+        theta = Params(super().start(x, r, rng))
+        exact = ~(theta.variances > 0)
+        return theta.replace(variances=np.where(exact, (x[:, 0].var() or 1) / 1e4, theta.variances))
 
     def sort_keys(self, theta: Params) -> Array:
         return np.column_stack([theta.slopes, theta.intercepts])

@@ -143,7 +143,15 @@ class StudentT(Family):
         return np.where(df > 1, theta.means, np.nan), inflation * diagonals(theta, "scales")
 
     def start(self, x: Array, r: Array, rng: Rng) -> Theta:
-        normal, df = Gaussian().start(x, r, rng), np.full(r.shape[1], self.df or 10)
+        """A normal's start, without the rows that lie far out in their own group."""
+        core = r.copy()
+        for k in np.flatnonzero(r.sum(axis=0) > 2):
+            rows = np.flatnonzero(r[:, k])
+            # A gap counts as an entry at the median.
+            away = abs(x[rows] - np.ma.median(np.ma.masked_invalid(x[rows]), axis=0).filled(0))
+            typical = np.median(np.nan_to_num(away), axis=0)
+            core[rows[((away > 10 * typical) & (typical > 0)).any(axis=1)], k] = 0
+        normal, df = Gaussian().start(x, core, rng), np.full(r.shape[1], self.df or 10)
         return {"means": normal["means"], "scales": normal["covariances"], "df": df}
 
     def collapsed(self, theta: Params, x: Array) -> Mapping[int, str]:

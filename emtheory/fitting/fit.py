@@ -12,13 +12,17 @@ from emtheory._base.params import Params, columns_of, with_columns
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Seed, Theta
 from emtheory._data.arrays import lying_down, matched, whole
+from emtheory._numerics.held import impose
 from emtheory.algorithms import EM, Anderson
 from emtheory.algorithms.base import Algorithm
+from emtheory.algorithms.online import OnlineEM
+from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model, has_statistics, require_model, require_statistics
 from emtheory.derivation.problem import Problem, in_memory
 from emtheory.derivation.symmetry import relabelling
 from emtheory.derivation.units import OnDask, OnDisk, is_dask
-from emtheory.fitting import messages, starts
+from emtheory.fitting import messages
+from emtheory.fitting.nesting import embedded
 from emtheory.fitting.result import Fit
 from emtheory.fitting.run import Options, Run
 from emtheory.fitting.search import search
@@ -41,12 +45,9 @@ def fit(
 ) -> Fit:
     """Fit a model to data.
 
-    With neither ``init`` nor ``algorithm``, it chooses how to reach the best maximum that it can
-    find. It tries 10 starts, or up to 64 for a mixture and 20 for a chain, drops the lower half
-    every few steps, and finishes the best by `Anderson` acceleration. On more than about 12,000
-    observations the starts race on a sample that includes the most outlying rows, and the winner,
-    refined on larger samples, becomes θ₀. With ``init`` or an ``algorithm``, it runs just that.
-    `Anderson` builds on the model's ``accelerated_step``, if it has one, in place of EM's step.
+    With ``init`` it makes one plain run. Otherwise it searches for the best maximum: it races many
+    starts and, for a mixture or a chain, merges and splits components. The API page describes that
+    search, which is the same for every algorithm.
 
     Parameters
     ----------
@@ -56,10 +57,9 @@ def fit(
         default, `EM`, `SQUAREM` and `Anderson` read a `numpy.memmap` or a Dask array a block at a
         time, and never hold it whole; `OnlineEM` does so for the first.
     init : dict, optional
-        θ₀. With it there is one run, and components keep their order. Without it, starts come
-        from ``model.start`` and components come back in the model's documented order.
+        θ₀. With it components keep their order. Without it they come back in the model's.
     algorithm : optional
-        With ``init``, the default is `EM`.
+        By default `EM` with ``init``, and `Anderson` without.
     tol : float, optional
         Stop once the gain still to come, in total nats, is estimated to be below this for several
         steps running; 1e-8 unless the algorithm says otherwise. No rule can see past a saddle
@@ -67,9 +67,7 @@ def fit(
     max_iter : int, optional
         The most steps: 10,000 for most algorithms, and 5,000 for `Anderson` and the default.
     restarts : int, optional
-        The number of starts. With an ``algorithm`` it is 10, unless that says otherwise. Each then
-        takes 30 steps, the best three go on to 300, and the best of those to the end; with over
-        20,000 rows they race on that many random rows. A run that collapses gives way to the next.
+        The number of starts. With 1 there is no race, and nothing is merged or split.
     sample_weight : (n,), optional
         Frequency weights: a weight of 3 is that row three times.
     keep_path : bool
@@ -113,8 +111,12 @@ def fit_quietly(
     keep_path: bool = True,
     progress: bool = False,
     rng: Seed = None,
+    near: Params | None = None,
 ) -> tuple[Fit, str]:
-    """The fit, and what to warn of. Filtering a warning would change it for every thread."""
+    """The fit, and what to warn of. Filtering a warning would change it for every thread.
+
+    With `near`, the search begins from that θ in place of its own starts.
+    """
     searching = init is None and algorithm is None
     algorithm = (Anderson() if searching else EM()) if algorithm is None else algorithm
     if not isinstance(algorithm, Algorithm):
@@ -131,20 +133,36 @@ def fit_quietly(
     with counter("EM", " steps", bool(progress)) as report:
         options = Options(algorithm, tol, max_iter, keep_path, np.random.default_rng(rng), report)
         if init is not None:
-            runs = [Run(problem, options, starts.given(problem, init))]
+            runs = [Run(problem, options, _given(problem, init))]
             runs[0].advance(max_iter)
             ends = [runs[0].end]
-        elif searching:
-            runs, ends = search(problem, options, restarts)
         else:
-            runs, ends = starts.race(problem, options, restarts or algorithm.restarts)
+            runs, ends = search(problem, options, restarts, not searching, near)
     result = _result(runs, ends, in_order=init is None)
 
     if not result.converged and (tol > 0 or result.reason not in ("max_iter", "passes")):
         return result, result.message
-    for run in (run for run in runs if run.reason == "decreased"):
-        return result, "From another start: " + messages.ending(run, result.objective, Params)
+    for run in runs:
+        if run.reason == "decreased":
+            return result, "From another start: " + messages.ending(run, result.objective, Params)
     return result, ""
+
+
+def no_lower_than(smaller: Fit, larger: Fit, x: Data, **options: Any) -> Fit:
+    """The larger fit, or a better one from the smaller's θ if its search has ended below that."""
+    if smaller.log_likelihood is None or larger.log_likelihood is None:
+        return larger
+    if larger.log_likelihood >= smaller.log_likelihood or options.get("init") is not None:
+        return larger
+    theta = embedded(smaller, larger)
+    if theta is None:
+        return larger
+    try:
+        again, _ = fit_quietly(larger.model, x, near=theta, **options)
+    except ValueError:  # the larger model does not contain the smaller after all
+        return larger
+    better = again.trace[-1] > larger.trace[-1]
+    return again if better and again.reason != "degenerate" else larger
 
 
 def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm) -> Problem:
@@ -153,7 +171,7 @@ def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm) ->
     if is_dask(x):
         if not by_rows:
             raise TypeError(f"{model!r} needs each group whole, so pass x.compute()")
-        if not algorithm.by_statistics or algorithm.pilot:
+        if not algorithm.by_statistics or isinstance(algorithm, OnlineEM):
             raise TypeError(
                 f"a Dask array is fitted by EM or SQUAREM, or Anderson; not {algorithm!r}"
             )
@@ -178,6 +196,11 @@ def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm) ->
     if not informative:
         raise ValueError("every value of x is missing")
     return problem
+
+
+def _given(problem: Problem, init: Theta) -> Params:
+    model = problem.model
+    return checked_inputs(model, impose(model.constraints, init), problem.x, "init")[0]
 
 
 def _result(runs: list[Run], ends: list[float], in_order: bool) -> Fit:

@@ -11,7 +11,7 @@ from scipy.linalg import null_space
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._numerics.held import held_values, hold, impose
+from emtheory._numerics.held import held_values, hold, impose, require_possible
 from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Incomplete, Positive, PositiveDefinite, Real, violation
 from emtheory.derivation import symmetry
@@ -72,6 +72,13 @@ def _has_closed_form(fixed: "Fixed") -> bool:
     return has_statistics(fixed.model) and defines(fixed.model, "maximize_free")
 
 
+def _has_rough_step(fixed: "Fixed") -> bool:
+    model = fixed.model
+    return (
+        has_statistics(model) and defines(model, "log_likelihood") and not _has_closed_form(fixed)
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class Fixed(Model):
     """What is not written here is the inner model's, whether or not `Model` has it too."""
@@ -80,7 +87,6 @@ class Fixed(Model):
     held: Params
 
     # A batch's step would not hold anything.
-    batch_start = None
     batch_step = None
 
     def __getattribute__(self, name: str) -> Any:
@@ -96,11 +102,9 @@ class Fixed(Model):
 
     @only_if(lambda self: defines(self.model, "start"))
     def start(self, x: Data, rng: Rng) -> Theta:
-        theta = impose(self.constraints, self.model.start(x, rng))
-        problem = violation(self.constraints, theta)
-        if problem:
-            raise ValueError(f"no θ has the fixed values: {problem}")
-        return theta
+        return require_possible(
+            self.constraints, impose(self.constraints, self.model.start(x, rng))
+        )
 
     @property
     def m_step(self) -> Callable[..., Theta]:
@@ -120,6 +124,20 @@ class Fixed(Model):
         theta = Params(theta)
         new = self.model.maximize_free(theta, s, held_values(self.constraints, theta))
         return impose(self.constraints, new)
+
+    @only_if(_has_rough_step)
+    def rough_step(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> Theta:
+        """For the search, in place of a numerical M-step: the free one, if that climbs once the
+        held values are put back. It can stop short of the top."""
+        ell, s = self.model.e_step(theta, x, weights)
+        new = impose(self.constraints, self.model.maximize(theta, Statistics(s)))
+        if violation(self.constraints, new) or self.model.degenerate(new, x):
+            return new
+        gain = self.model.e_step(new, x, weights)[0] - ell
+        gain += np.sum(self.log_prior(new)) - np.sum(self.log_prior(theta))
+        return new if gain > 0 else theta
 
     @only_if(lambda self: defines(self.model, "refuse_unfittable"))
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:

@@ -14,6 +14,7 @@ from emtheory._numerics.vectors import Vectors
 from emtheory.algorithms import Anderson
 from emtheory.algorithms.secants import Memory
 from emtheory.derivation.problem import Problem
+from emtheory.derivation.shortcuts import defines
 from emtheory.fitting.run import Run
 
 _PASSES = 6  # over the larger data: the most that probing the sample may cost
@@ -31,7 +32,7 @@ class Primed(Anderson):
 
 
 def primed(run: Run, larger: Problem) -> Primed:
-    if not run.sound:
+    if not run.sound or defines(larger.model, "rough_step"):  # which is another map
         return Primed()
     vectors = Vectors(larger.model.constraints, run.start)
     if vectors.edges[-1] * len(run.problem) < _PASSES * len(larger):

@@ -59,7 +59,8 @@ class Fit:
     starts : array
         The objective at which each start ended, highest first; −inf for one that collapsed. Most
         starts are dropped on the way up, so more were heading for the best than reached it. If
-        they raced on a sample, each is given by how far behind the winner it was there.
+        they raced on a sample, each is given by how far behind the winner it was there. What
+        merging and splitting gained is credited to the start that led.
     spike : bool
         Whether a component rests on very few rows. The message then says which.
     frequencies : bool

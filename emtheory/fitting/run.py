@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emtheory._base.errors import Degenerate
+from emtheory._base.errors import Degenerate, ImpossibleStart
 from emtheory._base.params import Params
 from emtheory._base.types import Rng
 from emtheory._numerics.coordinates import Coordinates
@@ -48,7 +48,7 @@ class Run:
             with np.errstate(all="ignore"):
                 self.state = next(self.states)
         except Degenerate:
-            raise ValueError(messages.impossible_start(problem, theta)) from None
+            raise ImpossibleStart(messages.impossible_start(problem, theta)) from None
         self.trace = [*(value for _, value in earlier), self.state.value]
         self.path = [*(old for old, _ in earlier), theta] if options.keep_path else []
         self.draws, self.evaluations = [self.state.draws] * len(self.trace), len(earlier)

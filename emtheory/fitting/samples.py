@@ -1,91 +1,168 @@
-"""Samples that stand in for large data while starts are raced."""
+"""Samples that stand in for large data while starts are raced.
 
-from functools import partial
+Each is a priority sample (Duffield, Lund and Thorup 2007): a unit's key is its importance over a
+uniform draw, and those with the largest keys are taken. It can be drawn a block at a time, and its
+weights make every sum unbiased.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from emtheory._base.types import Array, Rng
-from emtheory._data.sequences import in_stretches
+from emtheory._base import tuning
+from emtheory._base.params import Params
+from emtheory._base.types import Array, Data, Rng
+from emtheory._data.sequences import in_stretches, lengths_of
+from emtheory._numerics.held import Held
 from emtheory.derivation.problem import Problem
 from emtheory.derivation.shortcuts import defines
-from emtheory.derivation.units import Units
-
-PLAIN = 20_000  # rows in a plain sample
-_MOST_NUMBERS = 2_000_000  # in any sample of an array
-_FIRST, _GROWTH = 4000, 6  # observations in the first of a series of samples, and their ratio
-_OUTLYING = 500
+from emtheory.derivation.units import Units, prepared_block
+from emtheory.models.groupings import surprises
 
 
-def plain(problem: Problem, rng: Rng) -> Problem | None:
-    """Random rows; None if these happen to have no maximum."""
-    size = min(PLAIN, _most_units(problem), len(problem))
-    return _fittable(problem, problem.units.part(np.sort(rng.choice(len(problem), size, False))))
+@dataclass(frozen=True)
+class Largest:
+    """Units, each with the key by which the largest are kept."""
+
+    rows: Array
+    keys: Array
+    importances: Array
+
+    def kept(self, count: int) -> "Largest":
+        best = np.flatnonzero(self.keys > -np.inf)
+        if len(best) > count:
+            best = best[np.argpartition(-self.keys[best], count)[:count]]
+        return Largest(self.rows[best], self.keys[best], self.importances[best])
+
+    def __add__(self, other: "Largest") -> "Largest":
+        pairs = zip(vars(self).values(), vars(other).values())
+        return Largest(*(np.concatenate(pair) for pair in pairs))
 
 
-def growing(problem: Problem, rng: Rng) -> list[Problem]:
-    """Ever larger samples, each weighted to stand for all the data; none if the data are small.
+class Sampler:
+    def __init__(self, problem: Problem, rng: Rng) -> None:
+        self.problem = problem
+        self.rng = rng
+        self.units = _cut(problem)
+        model, n = problem.model, len(self.units)
+        self.weighable = problem.has_statistics or not defines(model, "m_step")
+        per_unit = max(float(np.mean(model.count_observations(self.units.x)[:100])), 1)
+        # The steps of one sequence are alike, so a sample of sequences needs somewhat more of them.
+        first = int(np.ceil(tuning.SAMPLE / per_unit**0.85))
+        x = self.units.x
+        most = tuning.MOST_NUMBERS // (np.size(x[0]) if isinstance(x, np.ndarray) else 1)
+        sizes = [first * tuning.GROWTH**k for k in range(3 if problem.units.in_memory else 2)]
+        self.sizes = [size for size in sizes if 3 * size <= n and size <= max(first, most)]
+        self.certain = int(np.ceil(first * tuning.CERTAIN / tuning.SAMPLE))
+        if not self.sizes and not problem.units.in_memory:
+            self.sizes = [n]
 
-    A random sample would miss a rare group, so each also has the rows that lie furthest out.
-    """
-    model, units = problem.model, problem.units
-    if units.in_memory and model.units == "sequences" and (units.weights == 1).all():
-        units = Units(model, in_stretches(units.x))
-    n, per_unit = len(units), float(np.mean(model.count_observations(units.x)[:100]))
-    # The steps of one sequence are alike, so a sample of sequences needs somewhat more of them.
-    first = int(np.ceil(_FIRST / max(per_unit, 1) ** 0.85))
-    sizes = [first * _GROWTH**k for k in range(3 if problem.units.in_memory else 2)]
-    sizes = [size for size in sizes if 3 * size <= n and size <= max(first, _most_units(problem))]
-    if not sizes:
-        return [] if units.in_memory else [sample for sample in [plain(problem, rng)] if sample]
-    weighable = problem.has_statistics or not defines(model, "m_step")
-    order, samples = rng.choice(n, sizes[-1], replace=False), list[Problem]()
-    far = _outlying(units, order[: sizes[0]]) if weighable else np.zeros(0, dtype=int)
-    for size in sizes:
-        drawn = np.setdiff1d(order[:size], far)
-        rows = np.union1d(drawn, far)
-        scale = np.where(np.isin(rows, far), 1, (n - len(far)) / len(drawn)) if weighable else None
-        samples += filter(None, [_fittable(problem, units.part(rows, scale))])
-    return samples
+    def first(self) -> Problem | None:
+        """A sample by weight and label. It is None if the data are small, or it has no maximum."""
+        return next(iter(self._draw(self.sizes[:1], None, None)), None) if self.sizes else None
+
+    def informed(self, theta: Params, first: Problem) -> list[Problem]:
+        """Ever larger samples, with more of θ's small components and its worst-explained units."""
+        model, shares = self.problem.model, None
+        if defines(model, "groupings"):
+            weights = model.table(first.x, first.weights).weights
+            shares = weights @ model.responsibilities(theta, first.x) / weights.sum()
+        return self._draw(self.sizes, theta if self.weighable else None, shares)
+
+    def _draw(self, sizes: list[int], theta: Params | None, shares: Array | None) -> list[Problem]:
+        counts = sizes[-1] + 1, self.certain, self.certain
+        seed = int(self.rng.integers(2**62))
+        judge = partial(_judged, self.problem.model, theta, shares, seed, counts)
+
+        def merged(a: list[Largest], b: list[Largest]) -> list[Largest]:
+            both = [p + q for p, q in zip(a, b)]
+            return [c.kept(n) if len(c.rows) > 2 * n else c for c, n in zip(both, counts)]
+
+        found = reduce(merged, filter(None, self.units.map(judge, tuning.BLOCK)))
+        drawn, worst, labelled = (each.kept(count) for each, count in zip(found, counts))
+        certain = np.union1d(worst.rows, labelled.rows)
+        samples = [self._sample(drawn, size, certain) for size in sizes]
+        return [sample for sample in samples if sample]
+
+    def _sample(self, drawn: Largest, size: int, certain: Array) -> Problem | None:
+        drawn = drawn.kept(size + 1)
+        threshold = drawn.keys.min() if len(drawn.rows) > size else 0
+        taken = (drawn.keys > threshold) & ~np.isin(drawn.rows, certain)
+        rows = np.concatenate([certain, drawn.rows[taken]])
+        # One over each unit's chance of being taken.
+        scale = np.concatenate(
+            [np.ones(len(certain)), (threshold / drawn.importances[taken]).clip(1)]
+        )
+        order = np.argsort(rows)
+        return self._fittable(
+            self.units.part(rows[order], scale[order] if self.weighable else None)
+        )
+
+    def _fittable(self, units: Units | None) -> Problem | None:
+        try:
+            if units is None:
+                raise ValueError("every row is blank or has a sample_weight of zero")
+            Problem(units).refuse_unfittable()
+        except ValueError as error:
+            if self.problem.units.in_memory:
+                return None
+            raise ValueError(
+                f"in a sample of the rows, {error}. If other rows differ, pass init"
+            ) from None
+        return Problem(units).rough()
 
 
-def _outlying(units: Units, typical: Array) -> Array:
-    sample = units.part(np.sort(typical))
-    x = sample and sample.x
-    if not (isinstance(x, np.ndarray) and x.ndim <= 2 and x.dtype.kind in "if"):
-        return np.zeros(0, dtype=int)
-    x = np.nan_to_num(x.reshape(len(x), -1))
-    ruler = 1 / np.where((sd := x.std(axis=0)) > 0, sd, 1e-100)
-    found = units.map(partial(_furthest, np.median(x, axis=0), ruler))
-    distances, rows = map(np.concatenate, zip(*found))
-    return rows[np.lexsort([rows, -distances])[: min(_OUTLYING, len(typical) // 8)]]
-
-
-def _furthest(centre: Array, ruler: Array, x: Array, weights: object, rows: range) -> tuple:
-    if len(x) == 0 or x.dtype.kind not in "biuf":
-        return np.zeros(0), np.zeros(0, dtype=int)
-    u = (np.reshape(x, (len(x), -1))[:, : len(centre)] - centre) * ruler
+def _judged(
+    model: Any,
+    theta: Params | None,
+    shares: Array | None,
+    seed: int,
+    counts: tuple[int, ...],
+    x: Data,
+    weights: Array | None,
+    rows: range,
+) -> list[Largest] | None:
+    """A block's candidates: by priority, by how ill θ explains them, and for having a label."""
+    n = len(rows)
+    if n == 0:
+        return None
+    # A row's draw depends on its position alone, however the data are cut into blocks.
+    uniform = 1 - np.random.Generator(np.random.PCG64(seed).advance(int(rows.start))).random(n)
+    importances = np.ones(n) if weights is None else np.array(weights, dtype=float)
+    surprise, label = np.full((2, n), -np.inf)
+    if theta is not None or getattr(model, "labelled", False):
+        x = prepared_block(model, x, rows)
+    if getattr(model, "labelled", False):
+        label = np.where(np.isnan(x[:, -1]), -np.inf, uniform * 1e6 % 1)
     with np.errstate(all="ignore"):
-        distances = np.einsum("nd,nd->n", u := np.nan_to_num(u, copy=False), u)
-    cut = np.partition(distances, max(len(x) - _OUTLYING, 0))[max(len(x) - _OUTLYING, 0)]
-    best = np.flatnonzero(distances >= cut)
-    best = best[np.argsort(-distances[best], kind="stable")[:_OUTLYING]]
-    return distances[best], rows.start + best
+        if theta is not None and shares is not None:
+            surprise, rarity = surprises(model, theta, x, shares)
+            importances *= 1 + rarity
+        elif theta is not None and defines(model, "log_likelihood"):
+            surprise = -model.log_likelihood(theta, x) / model.count_observations(x)
+    keys = importances / uniform, surprise, label
+    positions = np.arange(rows.start, rows.stop)
+    return [
+        Largest(positions, np.where(importances > 0, key, -np.inf), importances).kept(count)
+        for key, count in zip(keys, counts)
+    ]
 
 
-def _most_units(problem: Problem) -> int:
-    x = problem.x
-    return max(10, _MOST_NUMBERS // np.size(x[0])) if isinstance(x, np.ndarray) else _MOST_NUMBERS
-
-
-def _fittable(problem: Problem, units: Units | None) -> Problem | None:
-    try:
-        if units is None:
-            raise ValueError("every row is blank or has a sample_weight of zero")
-        Problem(units).refuse_unfittable()
-    except ValueError as error:
-        if problem.units.in_memory:
-            return None
-        raise ValueError(
-            f"in a sample of the rows, {error}. If other rows differ, pass init"
-        ) from None
-    return Problem(units)
+def _cut(problem: Problem) -> Units:
+    """Long sequences as short stretches, unless the chain is told where it starts or cannot go."""
+    model, units = problem.model, problem.units
+    if model.units != "sequences" or not units.in_memory:
+        return units
+    if defines(model, "groupings"):
+        initial, transition = model.constraints["initial"], model.constraints["transition"]
+        if isinstance(initial, Held) or (
+            isinstance(transition, Held) and (transition.given == 0).any()
+        ):
+            return units
+    x = in_stretches(units.x)
+    if len(x) == len(units):
+        return units
+    owners = np.searchsorted(lengths_of(units.x).cumsum(), lengths_of(x).cumsum())
+    return Units(model, x, units.weights[owners])

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from emtheory._base.errors import MissingMethod
-from emtheory._base.params import Params, stored
+from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Rng, Theta
 from emtheory._data.arrays import FIRST_TEXT, as_matrix, column, require, whole
-from emtheory._numerics.clusters import agreeing, clusters, many_clusters
+from emtheory._data.sequences import join
+from emtheory.constraints import Constraint
 from emtheory.derivation.axes import Axes
 from emtheory.derivation.inputs import checks_inputs
 from emtheory.derivation.model import ExponentialFamily
@@ -18,6 +19,8 @@ from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.derivation.symmetry import reordered, sorting_by
 from emtheory.families import Family, blanks
 from emtheory.families.counts import share
+from emtheory.models.groupings import Groupings
+from emtheory.models.table import Table
 from emtheory.protocols import Spike
 
 
@@ -92,10 +95,7 @@ class Composed(ExponentialFamily):
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
     ) -> Array:
         """The expected number of rows in each component."""
-        probs = self.posterior(theta, x).probs  # type: ignore[attr-defined]
-        if self.units == "rows":
-            return weights @ probs
-        return weights @ np.array([each.sum(axis=0) for each in probs])
+        return self.table(x, weights).weights @ self.responsibilities(theta, x)
 
     def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
         return sorting_by(self, blanks.sort_keys(self.family, theta))
@@ -124,31 +124,28 @@ class Composed(ExponentialFamily):
 
         return require(x, table, rules)
 
-    def _features(self, rows: Array) -> Array:
-        features = self.family.support.features(rows)
-        if not self.missing:
-            return features
-        gaps = np.isnan(features)
-        return np.where(gaps, np.nansum(features, axis=0) / np.sum(~gaps, axis=0).clip(1), features)
+    def start(self, x: Data, rng: Rng) -> Params:
+        """From rough groups of the rows."""
+        return Groupings(self, x, np.ones(len(x)), self.constraints, rng).any_start()
 
-    def _start(self, rows: Array, rng: Rng, labels: Array | None = None) -> dict[str, Array]:
-        """The family's parameters, and `weights`."""
-        r = np.eye(self.K)[clusters(self._features(rows), self.K, rng, labels)]
-        weights = (r.sum(axis=0) + 1) / (len(r) + self.K)
-        return {"weights": weights, **stored(Params(blanks.start(self.family, rows, r, rng)))}
+    @replaces("start")
+    def groupings(
+        self, x: Data, weights: Array, constraints: Mapping[str, Constraint], rng: Rng
+    ) -> Groupings:
+        """Where the search gets its starts, and the neighbours of a fit."""
+        return Groupings(self, x, weights, constraints, rng)
 
-    def _starts(
-        self, rows: Array, count: int, rng: Rng, known: Array | None = None
-    ) -> dict[str, Array]:
-        """The same for a batch. To the family, it is one start with count · K components."""
-        labels = many_clusters(features := self._features(rows), self.K, count, rng)
-        if known is not None:
-            labels = np.array([agreeing(each, known, self.K) for each in labels])
-            labels[1::8] = [clusters(features, self.K, rng, known) for _ in labels[1::8]]
-        r = np.eye(self.K)[labels.T].reshape(len(rows), -1)
-        theta = stored(Params(blanks.start(self.family, rows, r, rng)))
-        own = {name: theta[name] for name in self.family.constraints}
-        return {"weights": (r.sum(axis=0) + 1) / (len(r) + self.K), **own}
+    def table(self, x: Data, weights: Array) -> Table:
+        raise NotImplementedError
+
+    def start_of_z(self, table: Table, z: Array, rng: Rng) -> Mapping[str, Array]:
+        """The parameters that say how z is drawn, from a grouping."""
+        raise NotImplementedError
+
+    def responsibilities(self, theta: Params, x: Data) -> Array:
+        """Of each component for each row, shape (n, K)."""
+        probs = self.posterior(theta, x).probs  # type: ignore[attr-defined]
+        return probs if self.units == "rows" else join(probs)[0]
 
     def describes(self) -> str:
         """Which columns ℓ is the density of."""

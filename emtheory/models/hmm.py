@@ -12,6 +12,7 @@ from emtheory._data.arrays import whole
 from emtheory._data.sequences import (
     all_steps,
     as_sequences,
+    firsts,
     join,
     lengths_of,
     split,
@@ -31,6 +32,7 @@ from emtheory.families import Gaussian, Poisson, blanks
 from emtheory.families.covariance_prior import CovariancePrior
 from emtheory.models.composed import Composed
 from emtheory.models.forecast import ChainForecast
+from emtheory.models.table import Table
 from emtheory.statistics import Moments, Statistics, total
 
 
@@ -191,22 +193,19 @@ class HMM(Composed):
     def _rows(self, x: Data) -> Array:
         return all_steps(x)
 
-    def start(self, x: Data, rng: Rng) -> Params:
-        theta = self._start(all_steps(x), rng)
-        weights, stay = theta.pop("weights"), rng.choice([0, 0.5, 0.8])
-        transition = stay * np.eye(self.K) + (1 - stay) * weights
-        return Params(initial=weights, transition=transition, **theta)
+    def table(self, x: Data, weights: Array) -> Table:
+        lengths = lengths_of(x)
+        return Table(all_steps(x), np.repeat(weights, lengths), first=firsts(lengths))
 
-    @replaces("start", "constraints")
-    @only_if(lambda self: getattr(self.family, "separable", False))
-    def batch_start(self, x: Data, count: int, rng: Rng) -> Params:
-        theta = self._starts(all_steps(x), count, rng)
-        weights = theta.pop("weights").reshape(count, 1, self.K)
-        # From chains that seldom move to chains that seldom stay.
-        stickiness = np.resize([12, 1, 3, 60, 0.2], (count, 1, 1))
-        moves = weights * np.where(np.eye(self.K), stickiness, 1)
-        transition = (moves / moves.sum(axis=2, keepdims=True)).reshape(-1, self.K)
-        return Params(initial=weights.ravel(), transition=transition, **theta)
+    def start_of_z(self, table: Table, z: Array, rng: Rng) -> Mapping[str, Array]:
+        one_row = table.weights.min()
+        shares = table.counts(z, self.K) + one_row
+        shares /= shares.sum()
+        moves = table.moves(z, self.K)[1] + one_row * (shares + 1 / self.K)
+        # Where states overlap, a grouping changes state more often than the chain does.
+        stay = rng.choice([0, 0.5, 0.8])
+        transition = stay * np.eye(self.K) + (1 - stay) * moves / moves.sum(axis=1, keepdims=True)
+        return {"initial": np.full(self.K, 1 / self.K), "transition": transition}
 
     @replaces(*E_STEP, "e_step")
     def _occupancy(

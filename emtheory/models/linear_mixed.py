@@ -134,6 +134,12 @@ class LinearMixed(ExponentialFamily):
         # The effects are independent at the covariates' centre or, as `fix` may want, at their 0.
         sizes = np.diag(abs(Z.matrix).max(axis=0).clip(Z.scaling.diagonal()))
         root = np.linalg.inv(Z.scaling if rng.random() < 0.5 else sizes) * sd
+        if rng.random() < 0.5:
+            # A covariate that is small in some group needs a large slope to show there.
+            in_groups = np.sqrt(x.sum(Z.matrix**2) / x.sizes[:, None])
+            least = np.where(in_groups > 0, in_groups, np.inf).min(axis=0)
+            least = least.clip(1e-4 * sizes.diagonal(), sizes.diagonal())
+            root = np.diag(sd / least)
         flat = np.pad(data.y[:1], (0, len(self.fixed)))
         best = Conditioned(data, root, noise).best_coefficients(
             flat, np.ones(len(flat), dtype=bool), np.ones(len(data.gram))

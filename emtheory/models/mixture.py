@@ -12,7 +12,7 @@ from emtheory._base.types import Array, Data, Rng, Theta
 from emtheory._data.arrays import require
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.held import hold
-from emtheory._numerics.logs import log
+from emtheory._numerics.logs import log, normalise
 from emtheory.constraints import Constraint, Simplex
 from emtheory.derivation.axes import Axes, within
 from emtheory.derivation.inputs import checks_inputs
@@ -21,6 +21,7 @@ from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.distributions import Categorical, Distribution
 from emtheory.families import blanks
 from emtheory.models.composed import Composed, flag
+from emtheory.models.table import Table
 from emtheory.statistics import Statistics
 
 
@@ -152,9 +153,8 @@ class Mixture(Composed):
             top = r.max(axis=0)
             if not np.isfinite(top).all():
                 return top.sum(), {}
-            totals = np.exp(r - top, out=r).sum(axis=0)
-            ell += w @ (top + np.log(totals))
-            s = self._summed(theta, block, (r * (w / totals)).T)
+            ell += w @ normalise(r, w, exact=True)
+            s = self._summed(theta, block, r.T)
             sums = s if sums is None else sums + s
         return ell, sums or {}
 
@@ -173,25 +173,21 @@ class Mixture(Composed):
             )
         return table[:, 0] if self.family.columns == table.shape[1] == 1 else table
 
-    def start(self, x: Data, rng: Rng) -> Params:
-        return Params(self._start(self._rows(x), rng, x[:, -1] if self.labelled else None))
+    def table(self, x: Data, weights: Array) -> Table:
+        return Table(self._rows(x), weights, labels=x[:, -1] if self.labelled else None)
 
-    @replaces("start", "constraints")
-    @only_if(lambda self: getattr(self.family, "separable", False))
-    def batch_start(self, x: Data, count: int, rng: Rng) -> Params:
-        return Params(self._starts(self._rows(x), count, rng, x[:, -1] if self.labelled else None))
+    def start_of_z(self, table: Table, z: Array, rng: Rng) -> Mapping[str, Array]:
+        counts = table.counts(z, self.K) + table.weights.min()
+        return {"weights": counts / counts.sum()}
 
     @replaces(*E_STEP, "e_step", "maximize", "m_step", "log_prior", "degenerate", "constraints")
     @only_if(lambda self: getattr(self.family, "separable", False))
     def batch_step(self, thetas: Params, x: Data, weights: Array) -> tuple[Array, Params]:
         """A batch is one long mixture, whose responsibilities are normalised K at a time."""
         r = self._log_joints(thetas, x).reshape(-1, self.K, len(x))
-        top = r.max(axis=1, keepdims=True)
-        totals = np.exp(np.maximum(r - top, -300, out=r), out=r).sum(axis=1, keepdims=True)
-        r *= weights / totals
+        ell = normalise(r, weights) @ weights
         s = self._summed(thetas, x, r.reshape(-1, len(x)).T)
         new = Params({"weights": s["members"] / weights.sum(), **self.family.maximize(thetas, s)})
-        ell = (top + np.log(totals))[:, 0] @ weights
         gone = [*self.family.collapsed(new, self._rows(x)), *np.flatnonzero(new.weights < 1e-16)]
         ell[np.array(gone, dtype=int) // self.K] = np.nan
         return ell, new

@@ -17,7 +17,7 @@ from tests.benchmarks import mixed, state_space, tables
 TABLES = {
     table.__name__: table
     for table in (
-        *(tables.steps, tables.growth, tables.defaults, tables.small, tables.crowded),
+        *(tables.steps, tables.growth, tables.defaults, tables.easy, tables.small, tables.crowded),
         *(tables.errors, mixed.mixed, state_space.state_space, tables.online, tables.dask),
     )
 }

@@ -13,6 +13,7 @@ import emtheory as em
 from emtheory import datasets
 from tests.benchmarks import problems
 from tests.benchmarks.problems import gaussians, model_for, sequences
+from tests.search import easy as planted
 
 # The data, their size, the steps that are timed, and the speed-up aimed at.
 WORK = [
@@ -117,6 +118,18 @@ def small():
     for i, name in enumerate(["emtheory", "scikit-learn, `n_init=10`"]):
         share, mean = np.mean(hits, axis=(0, 2))[i], np.mean(times, axis=(0, 2))[i]
         yield name, f"{share:.0%} of {10 * len(hits)}", f"{1e3 * mean:.0f}"
+
+
+def easy():
+    """On seeds that neither the suite nor `make thorough` uses."""
+    yield "Problems", "Missed by over half a nat", "Median time, s", "Total time, s"
+    missed, times = 0, []
+    for seed in range(10_000, 10_200):
+        problem = planted.easy(seed)
+        seconds, result = _timed(partial(problem.fit, rng=seed))
+        missed += planted.shortfall(problem, result) > 0.5
+        times.append(seconds)
+    yield str(len(times)), str(missed), f"{np.median(times):.2f}", f"{sum(times):.0f}"
 
 
 def crowded():

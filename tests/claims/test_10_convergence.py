@@ -342,10 +342,10 @@ def test_a_spurious_maximum_beats_the_best_reference_fit():
 
 
 def test_the_default_fit_reports_its_starts_and_a_spike():
-    """Of 64 starts, the winner gives the three fastest galaxies a component of their own."""
+    """Of 24 starts, the winner gives the three fastest galaxies a component of their own."""
     model = GaussianMixture(4)
     result = em.fit(model, SPEEDS, rng=0)
-    assert len(result.starts) == 64 and list(result.starts) == sorted(result.starts, reverse=True)
+    assert len(result.starts) == 24 and list(result.starts) == sorted(result.starts, reverse=True)
     assert result.starts[0] == approx(result.log_likelihood)
     shares = model.posterior(result.theta, np.sort(SPEEDS)).probs[:, result.theta.weights.argmin()]
     assert result.spike and shares == approx([0] * 79 + [1] * 3, abs=0.01)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import emtheory as em
-from emtheory._base.params import components
+from emtheory._base.params import components, joined
 from emtheory._fast import compiled
 from emtheory._fast.forward_backward import SAFE_TRANSITION, compiled_sweep
 from emtheory._numerics import forward_backward as definition
@@ -209,7 +209,7 @@ def test_a_long_chain_takes_the_plain_step_with_or_without_numba(monkeypatch, tr
 def test_a_batch_steps_as_its_starts_would_alone(case):
     model, x = COMPOSED[case]
     x, weights = model.prepare(x), 1.0 + np.arange(len(x)) % 3
-    batch = model.batch_start(x, 4, np.random.default_rng(0))
+    batch = joined([model.start(x, seed) for seed in range(4)])
     values, new = model.batch_step(batch, x, weights)
     for b, rows in enumerate(np.arange(8).reshape(4, 2)):
         alone = em.fit(

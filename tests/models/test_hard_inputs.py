@@ -257,7 +257,7 @@ def test_a_state_seen_only_at_the_last_step():
     data = np.r_[x, [[100.0]]]
     sound = fit(GaussianHMM(3, floor=0.01), data)
     assert labels(sound, data)[-1] == 2
-    for result in sound, collapse(GaussianHMM(3), data, "state 2 has collapsed", algorithm=em.EM()):
+    for result in sound, collapse(GaussianHMM(3), data, "state 2 has collapsed", init=sound.theta):
         assert_allclose(result.theta.transition.sum(axis=1), 1)
 
 

@@ -46,7 +46,7 @@ def test_every_model_has_one(model, x):
 def test_the_heading():
     for text in str(FIT.summary(FAITHFUL)), FIT.summary(FAITHFUL)._repr_html_():
         agreed = np.isclose(FIT.starts, -1130.264, atol=0.01, rtol=0).sum()
-        for expected in "-1130.264", "AIC = 2282.53", "BIC = 2322.19", f"{agreed} of 64 starts":
+        for expected in "-1130.264", "AIC = 2282.53", "BIC = 2322.19", f"{agreed} of 24 starts":
             assert expected in text
 
 

@@ -45,16 +45,24 @@ def test_it_finds_the_top_that_most_starts_miss():
 
 
 def test_a_collapse_is_not_returned_while_other_starts_wait():
-    """From this seed the 18 most promising starts all collapse onto the lowest flood."""
-    result = em.fit(GaussianMixture(3), em.datasets.nile(), rng=17)
-    assert result.converged and np.isinf(result.starts).sum() >= 18
+    """Every start that is not dropped collapses as it nears the highest top."""
+
+    class Brittle(GaussianMixture):
+        def degenerate(self, theta, x):
+            ell = self.log_likelihood(theta, x).sum()
+            return "it is too high" if ell > -1118 else super().degenerate(theta, x)
+
+    result = em.fit(Brittle(3), FAITHFUL, rng=0)
+    assert result.converged and result.log_likelihood < -1118
+    assert np.isinf(result.starts).any()
 
 
 def test_a_spike_is_kept_and_named_with_its_rival():
     assert (
         "component 2 rests on only 3.0 rows" in em.fit(GaussianMixture(3), GALAXIES, rng=0).message
     )
-    result = em.fit(GaussianMixture(4), em.datasets.iris(), rng=0)
+    x = np.random.default_rng(0).normal(np.repeat([0, 3], 100))
+    result = em.fit(GaussianMixture(2), np.r_[x, 7.5, 7.501, 7.502], rng=0)
     rival = float(result.message.removesuffix(".").rpartition(" ")[2])
     assert result.spike and rival < result.log_likelihood - 1
     choice = em.select([GaussianMixture(2), GaussianMixture(3)], GALAXIES, rng=0)
