@@ -1,4 +1,4 @@
-"""A Sphinx extension: tests folded under results, and the lists of results."""
+"""A Sphinx extension: tests and code folded under results, and the lists of results."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx_proof.domain import ProofDomain
 
-from book.tools import citations, claims, sources
+from book.tools import citations, claims, implementations, sources
 
 
 def _attach_tests(app: Sphinx, doctree: nodes.document) -> None:
@@ -31,8 +31,19 @@ def _attach_tests(app: Sphinx, doctree: nodes.document) -> None:
                 nodes.paragraph("", lead, nodes.literal(text=command)),
                 nodes.literal_block(code, code, language="python"),
             ]
-        box = nodes.container("", *parts, _html("</details>"), html_only=True)
+        parts += [_html("</details>"), *_code_of(result["label"])]
+        box = nodes.container("", *parts, html_only=True)
         anchor.parent.insert(anchor.parent.index(anchor) + 1, box)
+
+
+def _code_of(label: str) -> list[nodes.Node]:
+    """A fold with the functions that implement a result, if any say that they do."""
+    parts: list[nodes.Node] = []
+    for found in implementations.by_label()[label]:
+        place = nodes.paragraph("", "", nodes.literal(text=found.file))
+        parts += [place, nodes.literal_block(found.source, found.source, language="python")]
+    summary = '<details class="claim"><summary>This result in the package</summary>'
+    return [_html(summary), *parts, _html("</details>")] if parts else []
 
 
 def _drop_tests(app: Sphinx, doctree: nodes.document, docname: str) -> None:

@@ -13,6 +13,7 @@ from book.tools import (
     claims,
     extension,
     glossary,
+    implementations,
     lab,
     markup,
     notebooks,
@@ -29,6 +30,13 @@ def test_every_result_has_a_test_and_every_mark_a_result():
     labels = [result.label for result in sources.results()]
     assert len(labels) == len(set(labels))
     assert set(labels) == {test.label for test in claims.tests()}
+
+
+def test_a_docstring_that_names_a_result_names_a_real_one():
+    linked = implementations.by_label()
+    assert {i for each in linked.values() for i in each} == set(implementations.implementations())
+    for label in "hmm-forward-backward", "kalman-smoother", "mix-gaussian", "anderson-ascent":
+        assert linked[f"thm-{label}"]
 
 
 @chapters
