@@ -5,6 +5,7 @@ STARTS = 24  # if they can be stepped as one batch
 STARTS_ONE_BY_ONE = 12
 HEAT = 8  # steps, after which half of the starts are dropped
 FINALISTS = 3
+TOGETHER = 64  # the step up to which the finalists of a batch stay in it
 FINAL = 300  # the most steps that a finalist takes before it is judged
 NEAR = 1e-3  # nats from its top, at which a run pauses until it is known to be the best
 OPTIMISM = 10  # a start is given up if this many times its estimated gain to come would not win

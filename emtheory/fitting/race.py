@@ -71,8 +71,17 @@ class Race:
             alive = self._distinct([i for i in alive if _reach(traces[i]) >= best > -np.inf])
             if steps % heat == 0:
                 alive = alive[: max(len(alive) // 2, finalists)]
-            if len(alive) <= finalists:
+            if len(alive) <= finalists and not self._goes_on_together(alive, steps):
                 return alive
+
+    def _goes_on_together(self, finalists: list[int], steps: int) -> bool:
+        """A step of a whole batch costs less than one finalist's, and may yet rule some out."""
+        traces, course = self.field.traces, self.course
+        if not isinstance(self.field, Batch) or steps >= min(
+            course.scaled(tuning.TOGETHER), course.options.max_iter
+        ):
+            return False
+        return any(_reach(traces[i]) - traces[i][-1] > course.near for i in finalists)
 
     def _distinct(self, starts: list[int]) -> list[int]:
         """The highest first. Starts whose last steps agree are on one path, and one will do."""
