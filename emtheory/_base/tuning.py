@@ -13,8 +13,7 @@ STRAYED = 0.1  # nats by which a named algorithm may end below the top that the 
 RIVALS = 5  # further starts that are tried for a top without a spike
 
 # Merging and splitting.
-PAIRS = 8  # of a component to spare and one to split, each tried with every kind of split
-PAIRS_OF_STATES = 12  # a chain has more tops than a mixture
+PAIRS = 12  # of a component to spare and one to split, each tried with every kind of split
 GAIN = 0.01  # nats that a round must gain for another to follow
 SPIKE = 2  # a neighbour with a spike must gain this times (d + 1) log n
 CROWD = 10  # the fewest rows from which a small component is started

@@ -112,8 +112,7 @@ class Groupings:
             splits.append(self._two_handfuls)
         if self.table.first is not None:
             splits.append(self._early_and_late)
-        usual = tuning.PAIRS if self.table.first is None else tuning.PAIRS_OF_STATES
-        pairs = self._promising(z, r, log_density, max(1, round(usual * effort)))
+        pairs = self._promising(z, r, log_density, max(1, round(tuning.PAIRS * effort)))
         zs = [z] if self.is_numbered else []
         for (spare, target), split in product(pairs, splits):
             new = merged[spare].copy()
