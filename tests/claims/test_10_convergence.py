@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import integrate, stats
 
 import emtheory as em
+from book.tools import excerpts, snapshots, sources
 from emtheory.laws import _identities as laws
 from emtheory.models import GaussianMixture, MissingNormal, NoisyCoin
 from tests.cases import every_model, points, probabilities, reals, simplexes, variances
@@ -349,3 +350,24 @@ def test_the_default_fit_reports_its_starts_and_a_spike():
     assert result.starts[0] == approx(result.log_likelihood)
     shares = model.posterior(result.theta, np.sort(SPEEDS)).probs[:, result.theta.weights.argmin()]
     assert result.spike and shares == approx([0] * 79 + [1] * 3, abs=0.01)
+
+
+def test_a_merge_and_a_split_leave_a_true_local_maximum():
+    """The chapter's own move, from a fit that EM cannot leave to the top near the truth."""
+    page = {}
+    code = "\n".join(snapshots.code(sources.ROOT / "book/promises/10-convergence.md"))
+    exec(excerpts.needed("mended", code), page)
+    model, stuck, mended = page["four"], page["stuck"], page["mended"]
+    centres, x = page["groups"](4)
+    assert em.information(model, stuck.theta, x).kind == "maximum"
+    assert (stuck.theta.means > 30).sum() == 2
+    assert mended.theta.means.ravel() == approx(centres, abs=0.5)
+    assert mended.log_likelihood > stuck.log_likelihood + 20
+
+
+def test_the_winner_of_the_race_gives_three_galaxies_a_component():
+    init = {"weights": [0.1, 0.2, 0.6, 0.1], "means": [[10], [19.7], [22], [33]]}
+    variances = np.reshape([0.2, 0.4, 5, 1], (4, 1, 1))
+    run = em.fit(GaussianMixture(4), SPEEDS, init={**init, "covariances": variances})
+    assert run.log_likelihood == approx(-197.45, abs=0.005)
+    assert run.spike and 82 * run.theta.weights[-1] == approx(3, abs=0.05)
