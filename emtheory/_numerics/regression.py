@@ -1,5 +1,7 @@
 """For models in which x is linear in z, the M-step is a regression of x on z."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -25,6 +27,24 @@ def lean_moments(x: Array, mean: Array, covariance: Array, weights: Array) -> St
     rows[:, :q] += covariance
     variances[:q] += covariance.diagonal()
     return Statistics({"zx": LeanMoments(np.asarray(weights.sum()), centre, rows, variances)})
+
+
+def column_moments(x: Array, mean: Array, covariance: Array) -> dict[str, Moments]:
+    """Each unit's moments of (z, xⱼ) for every column j, with a weight of 0 at a gap."""
+    (n, d), q, seen = x.shape, mean.shape[1], ~np.isnan(x)
+    both, spread = np.empty((n, d, q + 1)), np.zeros((n, 1, q + 1, q + 1))
+    both[..., :q], both[..., q] = mean[:, None], np.where(seen, x, 0)
+    spread[:, 0, :q, :q] = covariance
+    return {"zx": Moments.from_parts(seen.astype(float), both, spread)}
+
+
+def each_column(zx: Moments) -> Iterator[tuple[slice, Moments]]:
+    """The columns of x that were seen, with their moments: all at once if they share their rows."""
+    if zx.mean.ndim == 1:
+        yield slice(None), zx
+        return
+    for j in np.flatnonzero(zx.weight):
+        yield slice(j, j + 1), Moments.from_parts(zx.weight[j], zx.mean[j], zx.covariance[j])
 
 
 def residual_variances(zx: Moments, W: Array) -> Array:

@@ -7,6 +7,8 @@ from emtheory import datasets, models
 
 _rng = np.random.default_rng(0)
 _bits = _rng.random((60, 3)) < 0.4
+_gappy = datasets.wine()[::2, [0, 5, 6, 8, 11]]
+_gappy[::7, 1] = _gappy[3::5, 3] = np.nan
 
 SHIPPED = [
     (models.NoisyCoin(), _rng.integers(2, size=40)),
@@ -29,5 +31,6 @@ SHIPPED = [
         np.split(datasets.geyser()[:60], [6, 11, 15, 21, 26, 32, 37, 43, 48, 54]),
     ),
     (models.PoissonHMM(2), [datasets.earthquakes()]),
+    (models.FactorAnalysis(1, missing=True), _gappy),
 ]
 shipped = pytest.mark.parametrize(("model", "x"), SHIPPED, ids=[repr(m) for m, _ in SHIPPED])

@@ -113,8 +113,9 @@ def test_a_near_copy_never_makes_the_likelihood_fall(error, algorithm):
 @algorithms
 def test_a_copy_in_wide_data_is_reported_as_a_collapse(algorithm):
     x = np.column_stack([WINE, WINE[:, 0]])[::20]
+    init = FactorAnalysis(2).start(x, rng=0)  # some other starts end in a Heywood case
     with pytest.warns(em.ConvergenceWarning, match="noise variance has vanished.*column (0|13)"):
-        result = fit(FactorAnalysis(2), x, algorithm=algorithm)
+        result = em.fit(FactorAnalysis(2), x, init=init, algorithm=algorithm)
     assert result.reason == "degenerate"
     assert result.bic is None
 
