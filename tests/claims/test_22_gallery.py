@@ -243,3 +243,22 @@ def test_the_checker_would_see_a_slip_in_either_step(name, data, method):
     failures = em.laws.check(Wrong(), getattr(chapter(), data)).failures
     laws = {"posterior": "proportional", "m_step": "m_step_maximizes"}
     assert laws[method] in [failure.law for failure in failures]
+
+
+def test_a_long_test_gets_enough_points_or_is_told_that_it_has_too_few():
+    """The default fit to 60 questions is a top of ℓ by a far finer rule of another kind."""
+    rng, Items = np.random.default_rng(1), chapter().Items
+    x = rng.binomial(1, special.expit(2 * rng.normal(size=(200, 1)) + np.linspace(-2, 2, 60)))
+    t = np.linspace(-8, 8, 801)
+
+    def fine(lines):
+        eta = lines[:, :1] + lines[:, 1:] * t
+        logs = x @ special.log_expit(eta) + (1 - x) @ special.log_expit(-eta)
+        return special.logsumexp(logs + stats.norm.logpdf(t), b=t[1] - t[0], axis=1).sum()
+
+    default, coarse = (em.fit(model, x, tol=1e-4) for model in (Items(), Items(21)))
+    lines = default.theta.lines
+    assert default.log_likelihood == approx(fine(lines), abs=0.1)
+    assert fine(lines) > max(fine(lines * [1, 0.99]), fine(lines * [1, 1.01]))
+    assert default.converged and "Too few points" not in default.message
+    assert "Too few points" in coarse.message
