@@ -1,9 +1,13 @@
 """A fit as arrays and JSON. The book's page on saved fits gives the format."""
 
+import errno
 import json
 import os
+import shutil
 import uuid
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,8 @@ from emtheory.fitting.fix import Fixed, fix
 from emtheory.fitting.result import Fit
 
 FORMAT, VERSION = "emtheory fit", 1
+# By default a file may unpack to this many bytes, or to this many times its size if that is more.
+_SMALL, _MOST_PACKING = 50_000_000, 100
 _ARRAYS = "trace", "draws", "starts"
 _FIELDS = "log_likelihood", "objective", "reason", "message", "evaluations", "n", "spike"
 # A file can name these, and nothing else.
@@ -53,9 +59,14 @@ def save(result: Fit, path: str | os.PathLike) -> None:
 def _write(path: str | os.PathLike, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Write beside the target and then rename, so that a failure leaves any old file whole."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():  # the rename would do away with a pipe or device
+        code = errno.EISDIR if target.is_dir() else errno.EINVAL
+        raise OSError(code, "A fit can replace only a plain file", str(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             np.savez_compressed(file, header=json.dumps(header), **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -66,7 +77,9 @@ def _write(path: str | os.PathLike, header: dict[str, Any], arrays: dict[str, An
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
+def load(
+    path: str | os.PathLike, *, model: Model | None = None, max_bytes: float | None = None
+) -> Fit:
     """Read what `Fit.save` wrote. No code in the file is run, and nothing is unpickled.
 
     Parameters
@@ -74,6 +87,9 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
     path : str or Path
     model : Model, optional
         Needed if the model, or its family, is your own, since the file holds no code.
+    max_bytes : int, optional
+        A file that would unpack to more is refused unread. By default it is 50 MB, or 100 times
+        the size of the file if that is more.
 
     Returns
     -------
@@ -88,18 +104,23 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
     0.700
     """
     with open(path, "rb") as file:
-        try:
-            stored = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        if max_bytes is None:
+            max_bytes = max(_SMALL, _MOST_PACKING * os.path.getsize(path))
+        with _reading(path):
+            stored: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            size = sum(entry.file_size for entry in stored.zip.infolist())
+        if size > max_bytes:
+            raise ValueError(
+                f"{path} would unpack to {size:,} bytes, and the limit is {max_bytes:,.0f}; "
+                f"if you trust it, pass max_bytes={size}"
+            )
+        with _reading(path):
             header = json.loads(stored["header"].item())
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("its header is foreign")
             if header["version"] <= VERSION:
                 fields = _fields(header, stored)
                 description = header["description"]
-        except Exception as error:  # zipfile, zlib, json and NumPy each have their own
-            raise ValueError(
-                f"{path} is not a saved fit, or is truncated or damaged: {error}"
-            ) from None
     if header["version"] > VERSION:
         raise ValueError(
             f"{path} has format version {header['version']}, and this emtheory reads up to version "
@@ -120,6 +141,16 @@ def load(path: str | os.PathLike, *, model: Model | None = None) -> Fit:
     if model is not saved and repr(model) != description:
         warnings.warn(f"{path} is a fit of {description}, not of {model!r}", stacklevel=2)
     return Fit(model=model, **fields)
+
+
+@contextmanager
+def _reading(path: str | os.PathLike) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # zipfile, zlib, json and NumPy each have their own
+        raise ValueError(
+            f"{path} is not a saved fit, or is truncated or damaged: {error}"
+        ) from None
 
 
 def _fields(header: dict[str, Any], stored: Any) -> dict[str, Any]:

@@ -50,18 +50,18 @@ def _filled(lines: Sequence[str]) -> str:
 
 
 def _paragraph(lines: Sequence[str]) -> str:
-    return f"<p>{'<br>'.join(map(_escaped, lines))}</p>" if lines else ""
+    return f"<p>{'<br>'.join(map(escaped, lines))}</p>" if lines else ""
 
 
 def _row(cells: Sequence[str], tag: str, weight: str) -> str:
     """A notebook's style sheet sets each cell, so each needs a style, which tabulate cannot add."""
-    label, *numbers = map(_escaped, cells)
+    label, *numbers = map(escaped, cells)
     style = f"font-weight:{weight};white-space:nowrap;padding:0.1em 0.6em"
     rest = "".join(f'<{tag} style="text-align:right;{style}">{n}</{tag}>' for n in numbers)
     return f'<tr><th style="text-align:left;{style}">{label}</th>{rest}</tr>'
 
 
-def _escaped(content: str) -> str:
+def escaped(content: str) -> str:
     """JupyterLab's MathJax reads every class, but it does not pair dollars across elements."""
     return html.escape(content).replace("$", "<span>$</span>")
 
@@ -73,7 +73,7 @@ def text(rows: Mapping[str, Any]) -> str:
 
 def markup(rows: Mapping[str, Any]) -> str:
     body = "".join(
-        f"<tr><th {_CELL}>{_escaped(name)}</th><td {_CELL}>{_escaped(_shown(value))}</td></tr>"
+        f"<tr><th {_CELL}>{escaped(name)}</th><td {_CELL}>{escaped(_shown(value))}</td></tr>"
         for name, value in rows.items()
     )
     return f"<table>{body}</table>"

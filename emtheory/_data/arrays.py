@@ -1,5 +1,6 @@
 """Turning what users hold into arrays, or saying why that cannot be done."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -7,7 +8,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
+from emtheory._base.errors import InformationWarning
 from emtheory._base.types import Array, Data
 
 LARGEST = 1e140  # squares of larger numbers, summed, come too near float64's limit
@@ -18,9 +21,11 @@ def as_frame(x: Data) -> Any:
     """x through narwhals if it is a frame or a series of any library, and otherwise None."""
     if isinstance(x, np.ndarray | list | tuple):
         return None
+    if issparse(x):
+        raise TypeError("x is a sparse matrix, and models take dense data; pass x.toarray()")
     import narwhals as nw
 
-    if _repeats_a_name(x):
+    if _has_awkward_names(x):
         x = x.set_axis(range(x.shape[1]), axis=1)
     frame = nw.from_native(x, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -28,14 +33,17 @@ def as_frame(x: Data) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
-def _repeats_a_name(x: Data) -> bool:
-    """pandas allows that and narwhals does not, so `as_frame` numbers such a frame's columns."""
-    return hasattr(x, "iloc") and x.ndim == 2 and not x.columns.is_unique
+def _has_awkward_names(x: Data) -> bool:
+    """pandas allows a name twice, which narwhals does not, and reads a list of True and False as
+    a mask of rows. So `as_frame` numbers such a frame's columns."""
+    if not hasattr(x, "iloc") or x.ndim != 2:
+        return False
+    return not x.columns.is_unique or any(isinstance(name, bool | np.bool_) for name in x.columns)
 
 
 def as_native(frame: Any, x: Data) -> Data:
     """Undo `as_frame`, for a frame that was made from x."""
-    if _repeats_a_name(x):
+    if _has_awkward_names(x):
         return frame.to_native().set_axis(x.columns[frame.columns], axis=1)
     return frame.to_native()
 
@@ -44,7 +52,7 @@ def names(x: Data) -> tuple | None:
     """The names of the columns of a frame, or of the first in a list of frames."""
     if isinstance(x, list | tuple):
         return names(x[0]) if len(x) else None
-    frame = x if _repeats_a_name(x) else as_frame(x)
+    frame = x if _has_awkward_names(x) else as_frame(x)
     return tuple(frame.columns) if hasattr(frame, "columns") else None
 
 
@@ -81,6 +89,7 @@ def as_units(x: Data) -> Data:
     """x for a model that does not say what it wants: frames and ragged lists stay as they are."""
     if hasattr(x, "ngroups"):
         raise TypeError("x is a groupby; pass its groups as a list, [group for _, group in x]")
+    x = _computed(x)
     is_frame = hasattr(as_frame(x), "columns")
     if isinstance(x, Mapping | str) or not hasattr(x, "__len__") or getattr(x, "ndim", 1) == 0:
         raise TypeError(f"x must be an array, a frame or a list of units, not {type(x).__name__}")
@@ -100,6 +109,18 @@ def as_units(x: Data) -> Data:
     return x.astype({"i": int, "u": int, "f": float}.get(x.dtype.kind, x.dtype), copy=False)
 
 
+def _computed(x: Data) -> Data:
+    """A Dask array in memory. NumPy's own conversion would drop its mask."""
+    return x.compute() if hasattr(x, "rechunk") and hasattr(x, "compute") else x
+
+
+def is_gap(value: Any) -> bool:
+    """Whether one value is some library's mark for a missing one."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or value is np.ma.masked or type(value).__name__ == "NAType"
+
+
 def _has_masks(x: Data) -> bool:
     return any(map(np.ma.isMaskedArray, x if isinstance(x, list | tuple) else [x]))
 
@@ -108,6 +129,7 @@ def as_floats(
     x: Data, name: str = "x", texts: Callable[[int], Sequence[str]] = lambda j: ()
 ) -> Array:
     """A float64 array, with NaN for masked and missing entries. Column j may hold `texts(j)`."""
+    x = _computed(x)
     if _has_masks(x) and not np.ma.isMaskedArray(x):
         return as_floats(
             [np.ma.filled(np.ma.asarray(row, object), np.nan) for row in x], name, texts
@@ -125,18 +147,36 @@ def as_floats(
         raise TypeError(f"{name} holds {array.dtype}, not real numbers ({place(x, index)})")
     floats = np.empty(array.shape)
     # In a list that mixes them, NumPy would have made text of the numbers.
-    for at, value in np.ndenumerate(array if array.dtype == object else np.asarray(x, object)):
-        if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
+    values = array if array.dtype == object else np.asarray(x, object)
+    for at, value in np.ndenumerate(values):
+        if is_gap(value):
             floats[at] = np.nan
         elif isinstance(value, Real | Decimal | np.bool_):
             floats[at] = value
         else:
             levels = texts(_column_of(at))
+            if not levels:
+                raise TypeError(f"{name} holds {_not_a_number(x, values, at)}")
             if value not in levels:
-                wanted = f"one of {list(levels)}" if levels else "a number"
-                raise TypeError(f"{name} holds {value!r} in {place(x, at)}, which is not {wanted}")
+                raise TypeError(
+                    f"{name} holds {value!r} in {place(x, at)}, which is not one of {list(levels)}"
+                )
             floats[at] = FIRST_TEXT + levels.index(value)
     return floats
+
+
+def _not_a_number(x: Data, values: Array, first: tuple) -> str:
+    """One "?" in a CSV file makes text of its whole column, so look there for the cause."""
+    for row in range(first[0], len(values)):
+        at = (row, *first[1:])
+        try:
+            float(np.nan if is_gap(values[at]) else values[at])
+        except (TypeError, ValueError):
+            return (
+                f"{values[at]!r} in {place(x, at)}, which is not a number. If it marks a gap, "
+                "read it as one, as with na_values in pandas.read_csv"
+            )
+    return f"{values[first]!r} in {place(x, first)}, which is not a number but text; convert it"
 
 
 def _values(x: Data, name: str) -> Array:
@@ -231,6 +271,23 @@ def counts(x: Array) -> Any:
 
 def bits(x: Array) -> Any:
     yield abs(x * (x - 1)) > 0, "every value must be 0 or 1"
+
+
+def warn_of_unseen_pairs(x: Array, columns: Sequence | None) -> None:
+    """For a model with a full covariance, of which data can show only the pairs that they hold."""
+    if not np.isnan(x[:1]).any():  # one complete row holds every pair
+        return
+    seen = ~np.isnan(x)
+    apart = np.argwhere(~(seen.T @ seen)).tolist()
+    if apart:
+        j, k = apart[0]
+        warnings.warn(
+            f"{column(columns, j)} and {column(columns, k)} of x are never present in the same "
+            "row, so their covariance is not identified: it, and the imputations, depend on "
+            "the start.",
+            InformationWarning,
+            stacklevel=2,
+        )
 
 
 def gap_hint(x: Data) -> str:

@@ -29,6 +29,24 @@ def chosen(x: Data, columns: tuple | None) -> Data:
     return selected(x, columns)
 
 
+def with_inserted(x: Data, at: int, new: Mapping[str, Array]) -> Data:
+    """x with more columns, from position `at`. A frame stays a frame, and a mask is kept."""
+    own = names(x)
+    if own is None:
+        is_numeric = isinstance(x, np.ndarray) and x.dtype.kind in "biuf"
+        table: Any = np.ma.asarray(x, float if is_numeric else object).reshape(len(x), -1)
+        return np.ma.column_stack([table[:, :at], *new.values(), table[:, at:]])
+    import narwhals as nw
+
+    frame, added = as_frame(x), []
+    for name, values in new.items():
+        while name in own:
+            name += "_"
+        added.append(nw.new_series(name, values, backend=frame.implementation))
+    order = np.insert(np.arange(len(own)), at, len(own) + np.arange(len(new))).tolist()
+    return frame.with_columns(*added)[:, order].to_native()
+
+
 def row_names(x: Data) -> tuple | None:
     """The index of a frame or a series, in a library that has one."""
     frame = as_frame(x)

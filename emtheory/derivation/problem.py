@@ -1,17 +1,20 @@
 """A model bound to its data: the two steps, as the algorithms see them."""
 
 import copy
+import warnings
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from emtheory._base.errors import Degenerate, Unavailable
+from emtheory._base.errors import Degenerate, InformationWarning, Unavailable
 from emtheory._base.params import Params, stored, vouch_for
 from emtheory._base.types import Array, Data, Shape, Theta
-from emtheory._data.arrays import as_weights, per_unit, refuse, take
+from emtheory._data.arrays import as_weights, names, per_unit, refuse, take
 from emtheory._numerics.coordinates import ascend
 from emtheory._numerics.held import held_values, impose
 from emtheory._numerics.vectors import Vectors
@@ -31,6 +34,7 @@ from emtheory.protocols import Spike
 from emtheory.statistics import Statistics, scale
 
 MOST_REPEATS = 10_000_000
+_MANY_REPEATS = 20_000  # fewer rows than this are quick anyway
 _CHECKED_STEPS = 3  # checking the constraints after every M-step would double a small one's time
 
 
@@ -247,7 +251,33 @@ def in_memory(model: Model, x: Data, sample_weight: Any) -> Units:
     # A hand-written M-step knows nothing of weights, so it is shown repeated rows.
     units = Units(model, x)
     units.weights = as_weights(sample_weight, len(units))
-    return repeated_rows(units, "a model with its own m_step sees repeated rows")
+    why = "a model with its own m_step sees repeated rows"
+    remedy = (
+        ". To take any weights at no cost, make it an ExponentialFamily, with `statistics` and "
+        "`maximize` in place of `m_step`"
+    )
+    try:
+        repeated = repeated_rows(units, why)
+    except ValueError as error:
+        raise ValueError(f"{error}{remedy}") from None
+    if len(repeated) > max(10 * len(units), _MANY_REPEATS):
+        slow = f"{why}, here {len(repeated):,} for {len(units):,}, which is slow{remedy}."
+        warnings.warn(slow, InformationWarning, stacklevel=2)
+    return repeated
+
+
+@contextmanager
+def advice_on_frames(problem: Problem) -> Iterator[None]:
+    """Equations that were written for an array fail on a frame, in the frame library's words."""
+    try:
+        yield
+    except Exception as error:
+        if names(problem.x) and not defines(problem.model, "prepare"):
+            error.add_note(
+                f"{problem.model!r} was given the frame as it is. If its methods expect an array, "
+                "pass x.to_numpy(), or give it a `prepare` that returns np.asarray(x, float)."
+            )
+        raise
 
 
 def repeated_rows(units: Units, why: str) -> Units:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.types import Array, Data
-from emtheory._data.arrays import as_weights, names, take
+from emtheory._data.arrays import as_weights, matched, names, take
 from emtheory._data.groups import Groups
 from emtheory.derivation.model import Model
 from emtheory.statistics import Statistics
@@ -28,6 +28,9 @@ class Units:
     in_memory = True
 
     def __init__(self, model: Model, x: Data, weights: Any = None) -> None:
+        given = names(x)
+        if given and hasattr(model, "column_order"):
+            x = matched(x, model.column_order(given))
         self.model, self.columns, self.x = model, names(x), model.prepare(x)
         self.weights = np.broadcast_to(1.0, len(self.x))
         if isinstance(self.x, Groups):
@@ -98,15 +101,15 @@ class OnDisk(Units):
     in_memory = False
 
     def __init__(self, model: Model, x: Data, weights: Any = None) -> None:
+        if weights is not None:
+            weights = _sized(weights) if hasattr(weights, "chunks") else np.asanyarray(weights)
         if weights is not None and np.shape(weights) != (len(x),):
             raise ValueError(
                 f"sample_weight has shape {np.shape(weights)}, but x has {len(x)} rows"
             )
-        super().__init__(model, np.asarray(x[: min(100, 1 + BLOCK * len(x) // max(x.size, 1))]))
-        self.source = (
-            x,
-            weights if weights is None or hasattr(weights, "chunks") else np.asarray(weights),
-        )
+        self.source = x, weights
+        first, _ = self._read(slice(min(100, 1 + BLOCK * len(x) // max(x.size, 1))))
+        super().__init__(model, first)
         self.n = len(x)  # until the first sum has counted, which spares a pass of its own
 
     def __len__(self) -> int:
@@ -132,9 +135,7 @@ class OnDask(OnDisk):
     def __init__(self, model: Model, x: Data, weights: Any = None) -> None:
         if not hasattr(x, "rechunk"):
             raise TypeError("x must be a Dask array; for a frame, pass x.to_dask_array()")
-        if np.isnan(x.shape).any():
-            x = x.copy().compute_chunk_sizes()
-        super().__init__(model, x.rechunk(dict.fromkeys(range(1, x.ndim), -1)), weights)
+        super().__init__(model, _sized(x).rechunk(dict.fromkeys(range(1, x.ndim), -1)), weights)
 
     def _read(self, rows: Any) -> tuple:
         import dask
@@ -160,6 +161,11 @@ class OnDask(OnDisk):
 
         task = dask.delayed(lambda *chunk: f(*chunk))  # or Dask would take θ apart
         return dask.compute(*(task(*chunk) for chunk in self._chunks))
+
+
+def _sized(array: Any) -> Any:
+    """A Dask array that has been filtered does not know its length."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
 def is_dask(x: Data) -> bool:

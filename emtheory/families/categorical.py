@@ -9,7 +9,7 @@ import numpy as np
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Rng, Theta
-from emtheory._data.arrays import FIRST_TEXT
+from emtheory._data.arrays import FIRST_TEXT, is_gap
 from emtheory._numerics.held import Held
 from emtheory._numerics.logs import log
 from emtheory.constraints import Constraint, Simplex
@@ -71,9 +71,12 @@ class Categorical(Family):
 
     Parameters
     ----------
-    levels : sequence
-        The possible answers, as numbers or as strings. Give one sequence for all the items, or a
-        sequence of them, one for each item.
+    levels : sequence or dict
+        The possible answers, as numbers or as strings. Give one sequence for all the items, a
+        sequence of them, one for each item, or a dict of them by the name of a frame's column.
+        NaN or a null is a gap and not an answer, so it is left out.
+    column_names : sequence, optional
+        The items' names, which a dict gives. `fit` takes a frame's columns in this order.
 
     Examples
     --------
@@ -83,15 +86,23 @@ class Categorical(Family):
     """
 
     levels: Any
+    column_names: tuple | None = field(default=None, kw_only=True)
     support: Levels = field(init=False, compare=False)
 
     gaps = "skipped"
     separable = True
 
     def __post_init__(self) -> None:
-        given = list(self.levels)
+        given, named = self.levels, self.column_names
+        if isinstance(given, Mapping):
+            given, named = list(given.values()), tuple(given)
+        given = _listed(given)
         shared = all(np.isscalar(level) for level in given)
         levels = _checked(given) if shared else tuple(map(_checked, given))
+        if named is not None:
+            if shared or len(named) != len(levels):
+                raise ValueError(f"each of the columns {list(named)} needs a list of levels")
+            object.__setattr__(self, "column_names", tuple(named))
         object.__setattr__(self, "levels", levels)
         object.__setattr__(self, "support", Levels((levels,) if shared else levels))
 
@@ -153,8 +164,15 @@ class Categorical(Family):
         return np.column_stack([positions.mean(axis=1), positions])
 
 
+def _listed(given: Any) -> list:
+    if np.isscalar(given):  # a string would pass for a list of its letters
+        raise TypeError(f"levels must be a list of all the possible answers, not {given!r}")
+    kept = (level for level in given if not is_gap(level))
+    return [level.item() if isinstance(level, np.generic) else level for level in kept]
+
+
 def _checked(given: Iterable) -> tuple:
-    levels = tuple(level.item() if isinstance(level, np.generic) else level for level in given)
+    levels = tuple(_listed(given))
     numbers = all(isinstance(level, Real) and np.isfinite(float(level)) for level in levels)
     if not (numbers or all(isinstance(level, str) for level in levels)):
         raise TypeError(f"an item's levels must be all numbers or all strings, not {list(levels)}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from emtheory._base.params import Diagonal, Params, diagonals
 from emtheory._base.types import Array, Rng, Theta
+from emtheory._data.arrays import warn_of_unseen_pairs
 from emtheory._fast import gaussian as kernel
 from emtheory._numerics import collapse, normals
 from emtheory._numerics.conditioning import Conditioned
@@ -209,6 +210,8 @@ class Gaussian(Family):
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
         if not (self.prior or self.floor):
             collapse.refuse_for_mixture(x, K, columns, self.covariance)
+        if not self._diagonal:
+            warn_of_unseen_pairs(x, columns)
 
     # Short cuts.
 

@@ -107,12 +107,13 @@ class Independent(Family):
     """
 
     parts: tuple[Family | tuple[Family, int], ...]
-    layout: tuple[Part, ...] = field(compare=False)
+    layout: tuple[Part, ...] = field(init=False, compare=False)
 
-    def __init__(self, *parts: Family | tuple[Family, int]) -> None:
-        object.__setattr__(self, "parts", parts)
+    def __init__(self, *parts: Family | tuple[Family, int], **named: Any) -> None:
+        # `dataclasses.replace` passes the parts by name.
+        object.__setattr__(self, "parts", tuple(named.pop("parts", parts)))
         pairs = self._pairs()
-        if not pairs or not all(len(p) == 2 and isinstance(p[0], Family) for p in pairs):
+        if named or not pairs or not all(len(p) == 2 and isinstance(p[0], Family) for p in pairs):
             raise TypeError("Independent takes families, as in (Gaussian(), 2), Poisson()")
         for family, d in pairs:
             if family.columns not in (None, whole("a number of columns", d)):
@@ -137,6 +138,12 @@ class Independent(Family):
     @property
     def columns(self) -> int:  # type: ignore[override]
         return self.layout[-1].at.stop
+
+    @property
+    def column_names(self) -> tuple:
+        """With ``None`` for each column that goes by position."""
+        each = (getattr(p.family, "column_names", None) or (None,) * p.width for p in self.layout)
+        return sum(each, ())
 
     @property
     def gaps(self) -> str:  # type: ignore[override]

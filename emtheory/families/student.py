@@ -10,6 +10,7 @@ from scipy.special import expit, gammaln, logit
 
 from emtheory._base.params import Params, diagonals
 from emtheory._base.types import Array, Rng, Shape, Theta
+from emtheory._data.arrays import warn_of_unseen_pairs
 from emtheory._numerics import collapse, normals
 from emtheory._numerics.conditioning import Conditioned
 from emtheory._numerics.held import Held
@@ -162,6 +163,7 @@ class StudentT(Family):
 
     def refuse_unfittable(self, x: Array, K: int, columns: Sequence) -> None:
         collapse.refuse_for_mixture(x, K, columns, "full")
+        warn_of_unseen_pairs(x, columns)
 
     def remark_on(self, theta: Params) -> str:
         if self.df is None and (theta.df >= MOST).any():

@@ -18,7 +18,7 @@ from emtheory.algorithms.base import Algorithm
 from emtheory.algorithms.online import OnlineEM
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model, has_statistics, require_model, require_statistics
-from emtheory.derivation.problem import Problem, in_memory
+from emtheory.derivation.problem import Problem, advice_on_frames, in_memory
 from emtheory.derivation.symmetry import relabelling
 from emtheory.derivation.units import OnDask, OnDisk, is_dask
 from emtheory.fitting import messages
@@ -130,7 +130,7 @@ def fit_quietly(
     restarts = restarts if restarts is None else whole("restarts", restarts)
 
     problem = _problem(model, matched(x, columns_of(init)), sample_weight, algorithm)
-    with counter("EM", " steps", bool(progress)) as report:
+    with counter("EM", " steps", bool(progress)) as report, advice_on_frames(problem):
         options = Options(algorithm, tol, max_iter, keep_path, np.random.default_rng(rng), report)
         if init is not None:
             runs = [Run(problem, options, _given(problem, init))]

@@ -1,6 +1,5 @@
 """What a fit returns."""
 
-import html
 import os
 import textwrap
 import warnings
@@ -176,5 +175,5 @@ class Fit:
         return "\n".join([f"Fit of {self.model!r}", table, textwrap.fill(self.message, 78)])
 
     def _repr_html_(self) -> str:
-        title, message = html.escape(f"Fit of {self.model!r}"), html.escape(self.message)
+        title, message = tables.escaped(f"Fit of {self.model!r}"), tables.escaped(self.message)
         return f"<p><b>{title}</b></p>{tables.markup(self._rows())}<p>{message}</p>"

@@ -35,9 +35,10 @@ class CensoredNormal(ExponentialFamily):
     ----------
     lower, upper : float, optional
         The limits at which `simulate` censors every row; ``-np.inf`` or ``np.inf`` for none. They
-        play no part in a fit. Without one, a censored row keeps its own limit. Any other row is
-        given a limit beyond its value, drawn from the Kaplan-Meier estimate of the limits among
-        the rows with its covariates, or among all rows if none of those is censored.
+        do not change a fit, but a row that is censored on the wrong side of one is refused.
+        Without one, a censored row keeps its own limit. Any other row is given a limit beyond its
+        value, drawn from the Kaplan-Meier estimate of the limits among the rows with its
+        covariates, or among all rows if none of those is censored.
 
     Examples
     --------
@@ -62,8 +63,15 @@ class CensoredNormal(ExponentialFamily):
             raise ValueError(
                 "x needs a column of values, a column of statuses, then any covariates"
             )
-        bad = (np.arange(table.shape[1]) == 1) & (table != np.sign(table))
+        is_status = np.arange(table.shape[1]) == 1
+        bad = is_status & (table != np.sign(table))
         refuse(x, table, bad, "a status is 1 (exact), 0 (right-censored) or -1 (left-censored)")
+        if self.lower != self.upper:
+            # R marks a censored row with 0 on either side, so this slip is easy to make.
+            why = "that status means above its value, which is the lower limit; for below, use -1"
+            refuse(x, table, is_status & (table == 0) & (table[:, :1] == self.lower), why)
+            why = "that status means below its value, which is the upper limit; for above, use 0"
+            refuse(x, table, is_status & (table == -1) & (table[:, :1] == self.upper), why)
         return table
 
     def start(self, x: Data, rng: Rng) -> Params:

@@ -9,7 +9,7 @@ import numpy as np
 from emtheory._base.errors import MissingMethod
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Rng, Theta
-from emtheory._data.arrays import FIRST_TEXT, as_matrix, column, require, whole
+from emtheory._data.arrays import FIRST_TEXT, as_matrix, column, names, require, whole
 from emtheory._data.sequences import join
 from emtheory.constraints import Constraint
 from emtheory.derivation.axes import Axes
@@ -22,6 +22,9 @@ from emtheory.families.counts import share
 from emtheory.models.groupings import Groupings
 from emtheory.models.table import Table
 from emtheory.protocols import Spike
+
+#: The largest K, by the model's units. A chain's K² transitions make its limit the lower.
+MOST_COMPONENTS = {"rows": 5_000, "sequences": 1_000}
 
 
 def _family_has(method: str) -> Callable[["Composed"], bool]:
@@ -52,6 +55,9 @@ class Composed(ExponentialFamily):
         if taken:
             raise ValueError(f"{family!r} has a parameter named {min(taken)!r}, which belongs to z")
         object.__setattr__(self, "K", whole("K", self.K))
+        most = MOST_COMPONENTS[self.units]
+        if most < self.K:
+            raise ValueError(f"K is the number of {self._noun}s, at most {most:,}, not {self.K:,}")
         object.__setattr__(self, "missing", flag("missing", self.missing))
 
     def _family_axes(self) -> Axes:
@@ -106,8 +112,23 @@ class Composed(ExponentialFamily):
     def _rows(self, x: Data) -> Array:
         raise NotImplementedError
 
+    def column_order(self, given: tuple) -> tuple:
+        """A frame's names, with any that the family asks for moved to where it takes them."""
+        asked = getattr(self.family, "column_names", None) or ()
+        absent = [name for name in asked if name is not None and name not in given]
+        if absent:
+            raise ValueError(f"x lacks the columns {absent}, for which there are levels")
+        order = [name for name in given if name not in asked]
+        for j, name in enumerate(asked):
+            if name is not None:
+                order.insert(j, name)
+        return tuple(order)
+
     def _table(self, x: Data, labels: int = 0) -> Array:
         """x as the family takes it, shape (n, d + labels)."""
+        given = names(x)
+        if given and given != self.column_order(given):  # a fitted θ would have put them in order
+            raise ValueError(f"pass the columns of x in the order {list(self.column_order(given))}")
         table = as_matrix(x, missing=True, texts=self.family.support.texts)
         d, wanted = table.shape[1] - labels, self.family.columns
         if d != (wanted or max(d, 1)):

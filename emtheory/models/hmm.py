@@ -50,6 +50,7 @@ class HMM(Composed):
     Parameters
     ----------
     K : int
+        The number of states, up to 1,000.
     family : Family
     missing : bool
         As for `Mixture`. A step at which nothing was seen keeps its place in time.

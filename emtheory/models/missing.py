@@ -1,16 +1,14 @@
 """A multivariate normal with values missing at random."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emtheory._base.errors import InformationWarning
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._data.arrays import as_matrix, column
+from emtheory._data.arrays import as_matrix, column, warn_of_unseen_pairs
 from emtheory._numerics import collapse, normals
 from emtheory._numerics.conditioning import Conditioned
 from emtheory._numerics.holding import maximum_holding
@@ -131,16 +129,7 @@ class MissingNormal(ExponentialFamily):
                     "other columns predict it perfectly, so the likelihood has no maximum; "
                     "leave it out"
                 )
-        together = ~gaps.T @ ~gaps
-        if not together.all():
-            j, k = np.argwhere(~together)[0].tolist()
-            warnings.warn(
-                f"{column(columns, j)} and {column(columns, k)} of x are never present in the same "
-                "row, so their covariance is not identified: it, and the imputations, depend on "
-                "the start.",
-                InformationWarning,
-                stacklevel=6,
-            )
+        warn_of_unseen_pairs(x, columns)
 
 
 def _one_component(m: Moments) -> Moments:

@@ -36,7 +36,7 @@ class Mixture(Composed):
     Parameters
     ----------
     K : int
-        The number of components. With 1, the family is fitted alone.
+        The number of components, up to 5,000. With 1, the family is fitted alone.
     family : Family
     missing : bool
         Whether NaN, a null or a mask means a value that is missing at random, to be integrated out.

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from emtheory._base.params import Params
+from emtheory._base.params import Params, columns_of
 from emtheory._base.types import Data, Theta
+from emtheory._data.frames import chosen
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model
 from emtheory.derivation.quantities import elbo, kl, log_likelihood
@@ -102,7 +103,7 @@ def bounds(
     >>> ax = em.plots.bounds(coin, [1], "heads", grid, given=[{"heads": 0.5}])
     """
     ax = ax or plt.gca()
-    grid = np.asarray(grid)
+    grid, x = np.asarray(grid), chosen(x, columns_of(given[-1]))
     line = [Params(given[-1]).replace(**{name: value}) for value in grid]
     heights = np.array([log_likelihood(model, theta, x) for theta in line])
     ax.plot(grid, heights, color=LIKELIHOOD, label=r"$\ell(\theta)$", zorder=3)
@@ -136,6 +137,7 @@ def decomposition(
     >>> ax = em.plots.decomposition(em.models.NoisyCoin(), {"heads": 0.5}, [1], q)
     """
     ax = ax or plt.gca()
+    x = chosen(x, columns_of(theta))
     height = log_likelihood(model, theta, x)
     bound = elbo(model, theta, x, q)
     gap = kl(q, model.posterior(*checked_inputs(model, theta, x)))

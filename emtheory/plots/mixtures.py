@@ -8,12 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from emtheory._base.params import Params, columns_of
+from emtheory._base.params import Params, columns_of, with_columns
 from emtheory._base.types import Array, Data, Theta
-from emtheory._data.arrays import matched
-from emtheory._data.frames import headings
+from emtheory._data.arrays import matched, names
+from emtheory._data.frames import chosen, headings
+from emtheory._data.sequences import all_steps
 from emtheory.derivation.inputs import checked_inputs
-from emtheory.models import GaussianMixture
+from emtheory.families import Gaussian
+from emtheory.models import HMM, GaussianMixture
 from emtheory.plots.style import COMPONENTS, DATA, LIKELIHOOD
 
 MOST_COLUMNS = 15
@@ -27,7 +29,8 @@ def mixture(
     In one dimension: a histogram, each weighted component, and their sum. In two: points tinted
     by their responsibilities, and each component's ellipses at one and two standard deviations.
     In more, up to 15: a pairs plot, with the first picture on the diagonal and the second below.
-    If x has one column more than θ, the last holds labels.
+    If x has one column more than θ, the last holds labels. Of a frame, only the columns that were
+    fitted are used. For a Gaussian HMM, each state is weighted by its share of the steps of x.
 
     Parameters
     ----------
@@ -47,23 +50,14 @@ def mixture(
     >>> em.plots.mixture(result.theta, x).shape
     (4, 4)
     """
-    theta = Params(theta)
-    width = np.prod(np.shape(x)[1:])
-    d = theta.means.shape[-1]
-    known = columns_of(theta)
-    if known and len(known) > d == width:  # a labelled fit, shown without its labels
-        theta = dict(theta)
-        known = known[:d]
-    labelled = bool(width == d + 1 and len(known or ()) != d)
-    model = GaussianMixture(len(theta["weights"]), missing=True, labelled=labelled)
-    given = known or headings(x)
-    theta, x = checked_inputs(model, theta, matched(x, known))
+    theta, x, r, given = _as_mixture(Params(theta), x)
+    K, d = theta.means.shape
     every = list(given or range(d))[:d]
     shown = list(range(len(every))) if columns is None else _positions(columns, every)
     if not 0 < len(shown) <= MOST_COLUMNS:
         raise ValueError(f"mixture draws 1 to {MOST_COLUMNS} columns; choose them with columns=")
-    colors = to_rgba_array([COMPONENTS[k % len(COMPONENTS)] for k in range(model.K)])
-    tints = (model.posterior(theta, x).probs @ colors).clip(0, 1)
+    colors = to_rgba_array([COMPONENTS[k % len(COMPONENTS)] for k in range(K)])
+    tints = (r @ colors).clip(0, 1)
 
     def label(axis: Any, j: int) -> None:
         plain = "$x$" if len(every) == 1 else f"$x_{{{j + 1}}}$"
@@ -92,6 +86,30 @@ def mixture(
     return axes
 
 
+def _as_mixture(theta: Params, x: Data) -> tuple[Params, Array, Array, Sequence | None]:
+    """θ with weights, the rows of x, their responsibilities, and the names of the columns."""
+    if "means" not in theta or "covariances" not in theta:
+        raise ValueError(f"mixture draws means and covariances, and θ has only {list(theta)}")
+    K, d = len(theta.means), theta.means.shape[-1]
+    known = columns_of(theta)
+    if known and len(known) > d:
+        own = set(names(x) or ())
+        if np.prod(np.shape(x)[1:]) == d or set(known) - own == {known[-1]}:
+            known = known[:d]  # a labelled fit, shown without its labels
+    x = matched(chosen(x, known), known)
+    given, theta = known or headings(x), with_columns(theta, known)
+    if "transition" in theta:
+        chain = HMM(K, Gaussian(), missing=True)
+        is_one = not isinstance(x, list | tuple) and np.ndim(x) < 3
+        theta, x = checked_inputs(chain, theta, [x] if is_one else x)
+        r = chain.responsibilities(theta, x)
+        return Params(theta, weights=r.mean(axis=0)), all_steps(x), r, given
+    labelled = bool(np.prod(np.shape(x)[1:]) == d + 1 and len(known or ()) != d)
+    model = GaussianMixture(K, missing=True, labelled=labelled)
+    theta, x = checked_inputs(model, theta, x)
+    return theta, x, model.responsibilities(theta, x), given
+
+
 def _positions(columns: Sequence, every: list) -> list[int]:
     absent = [name for name in columns if name not in every]
     if absent:
@@ -105,6 +123,10 @@ def _square(d: int, ax: Axes | None) -> Array:
         return plt.subplots(d, d, sharex="col", figsize=(side, side), layout="constrained")[1]
     place: Any = ax.get_subplotspec()
     ax.set_visible(False)
+    if place is None:  # the axes were placed by hand
+        left, bottom, right, top = ax.get_position().extents
+        grid = ax.figure.add_gridspec(d, d, left=left, bottom=bottom, right=right, top=top)
+        return np.asarray(grid.subplots(sharex="col"))
     return place.subgridspec(d, d).subplots(sharex="col")
 
 

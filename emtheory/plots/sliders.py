@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.figure import Figure
+
+from emtheory._base.tables import escaped
 
 _SHOW = (
     "const box=this.closest('.em-slider'),frames=box.querySelectorAll('img');"
@@ -23,7 +26,8 @@ class Slider:
     Parameters
     ----------
     draw : callable
-        ``draw(value)`` returns the figure for one frame. Fix its axis limits, or frames will jump.
+        ``draw(value)`` returns the figure for one frame, or its axes. Fix the axis limits, or
+        frames will jump.
     values : iterable
         One for each frame; a frame adds some 30 kB to the page.
     label : str
@@ -42,7 +46,7 @@ class Slider:
 
     def __init__(
         self,
-        draw: Callable[[Any], Figure],
+        draw: Callable[[Any], Any],
         values: Iterable[Any],
         *,
         label: str = "{}",
@@ -52,12 +56,12 @@ class Slider:
         values = list(values)
         if not 0 <= start < len(values):
             raise ValueError(f"start is {start}, but there are {len(values)} frames")
-        self._labels = [html.escape(label.format(value)) for value in values]
+        self._labels = [label.format(value) for value in values]
         self._alt = html.escape(alt)
         self._start = start
         self._frames = []
         for i, value in enumerate(values):
-            figure = draw(value)
+            figure = np.ravel(draw(value))[0].figure
             self._frames.append(_encode(figure, "webp", pil_kwargs={"quality": 88}))
             if i == start:
                 self._still = _encode(figure, "png")
@@ -71,7 +75,7 @@ class Slider:
             f'<img src="data:image/webp;base64,{frame}" alt="{self._alt} ({label})" '
             f'data-label="{label}" style="width:100%;'
             f'display:{"block" if i == self._start else "none"}">'
-            for i, (frame, label) in enumerate(zip(self._frames, self._labels))
+            for i, (frame, label) in enumerate(zip(self._frames, map(html.escape, self._labels)))
         )
         return (
             f'<div class="em-slider" style="max-width:720px;margin:auto">{images}'
@@ -80,7 +84,8 @@ class Slider:
             # Without the data attribute, JupyterLab takes the arrow keys to move between cells.
             'data-lm-suppress-shortcuts="true" autocomplete="off" '
             f'style="flex:1;min-width:0" oninput="{_SHOW}">'
-            f'<output style="min-width:8em">{self._labels[self._start]}</output></label></div>'
+            '<output class="tex2jax_ignore mathjax_ignore" style="min-width:8em">'
+            f"{escaped(self._labels[self._start])}</output></label></div>"
         )
 
     def __repr__(self) -> str:

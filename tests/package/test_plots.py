@@ -97,3 +97,41 @@ def test_a_labelled_fit_is_drawn_with_or_without_its_labels(container, width, ax
     theta = em.fit(em.models.GaussianMixture(2, labelled=True), container(x), rng=0).theta
     plots.mixture(theta, container(x.iloc[:, :width]), ax=ax)
     assert_allclose(ax.collections[0].get_offsets(), x.iloc[:, :2])
+
+
+def test_a_chain_is_drawn_with_each_states_share_of_the_steps(ax):
+    x = np.random.default_rng(0).normal(np.repeat([0, 20], [30, 10]))
+    chain = {"initial": [0.5, 0.5], "transition": np.full((2, 2), 0.5)}
+    theta = chain | {"means": [[0], [20]], "covariances": [[[1]], [[1]]]}
+    for steps in [x], x, [x[:7], x[7:]]:
+        ax.clear()
+        plots.mixture(theta, steps, ax=ax)
+        peaks = [line.get_ydata().max() * np.sqrt(2 * np.pi) for line in ax.lines[:2]]
+        assert_allclose(peaks, [0.75, 0.25])
+
+
+def test_a_pairs_plot_fills_axes_that_were_placed_by_hand():
+    theta = {"weights": [1], "means": [np.zeros(4)], "covariances": [np.eye(4)]}
+    axes = plots.mixture(theta, em.datasets.iris(), ax=Figure().add_axes((0.2, 0.3, 0.5, 0.4)))
+    assert_allclose(
+        [axes[-1, 0].get_position().p0, axes[0, -1].get_position().p1], [[0.2, 0.3], [0.7, 0.7]]
+    )
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_columns_that_were_not_fitted_are_ignored(ax, labelled):
+    x = pd.DataFrame(em.datasets.faithful(), columns=["length", "wait"])
+    fitted = x.assign(label=1.0 * (x.length > 3)) if labelled else x
+    theta = em.fit(em.models.GaussianMixture(2, labelled=labelled), fitted, rng=0).theta
+    plots.mixture(theta, x.assign(day="Monday").iloc[:, ::-1], ax=ax)
+    assert_allclose(ax.collections[0].get_offsets(), x)
+
+
+def test_a_slider_takes_axes_and_leaves_dollars_as_text():
+    slider = plots.Slider(lambda k: Figure((1, 1)).subplots(1, k), [1, 2], label="${} to $9")
+    assert "<span>$</span>1 to <span>$</span>9</output>" in slider._repr_html_()
+
+
+def test_dollars_in_a_fits_title_are_text():
+    result = em.fit(em.models.Mixture(1, em.families.Categorical(["$1", "$2"])), ["$1", "$2"])
+    assert "$" not in result._repr_html_().replace("<span>$</span>", "")

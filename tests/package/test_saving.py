@@ -1,8 +1,9 @@
 """A saved fit comes back whole, and a bad file is refused in words."""
 
 import json
+import os
 import pickle
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,25 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space left.*fit.npz"):
         em.load(path).save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "fit"
+    path.touch(0o600)
+    em.fit(models.NoisyCoin(), [1, 1, 0]).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_only_a_plain_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="plain file"):
+        em.fit(models.NoisyCoin(), [1, 1, 0]).save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_file_that_unpacks_to_far_more_opens_only_on_request(tmp_path):
+    result = replace(em.fit(models.NoisyCoin(), [1, 1, 0]), starts=np.zeros(7_000_000))
+    result.save(tmp_path / "fit")
+    with pytest.raises(ValueError, match="limit is 50,000,000; if you trust it, pass max_bytes"):
+        em.load(tmp_path / "fit")
+    assert em.load(tmp_path / "fit", max_bytes=60e6).starts.size == 7_000_000
