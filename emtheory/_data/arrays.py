@@ -25,7 +25,7 @@ def as_frame(x: Data) -> Any:
         raise TypeError("x is a sparse matrix, and models take dense data; pass x.toarray()")
     import narwhals as nw
 
-    if _has_awkward_names(x):
+    if _repeats_a_name(x):
         x = x.set_axis(range(x.shape[1]), axis=1)
     frame = nw.from_native(x, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -33,17 +33,14 @@ def as_frame(x: Data) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
-def _has_awkward_names(x: Data) -> bool:
-    """pandas allows a name twice, which narwhals does not, and reads a list of True and False as
-    a mask of rows. So `as_frame` numbers such a frame's columns."""
-    if not hasattr(x, "iloc") or x.ndim != 2:
-        return False
-    return not x.columns.is_unique or any(isinstance(name, bool | np.bool_) for name in x.columns)
+def _repeats_a_name(x: Data) -> bool:
+    """pandas allows that and narwhals does not, so `as_frame` numbers such a frame's columns."""
+    return hasattr(x, "iloc") and x.ndim == 2 and not x.columns.is_unique
 
 
 def as_native(frame: Any, x: Data) -> Data:
     """Undo `as_frame`, for a frame that was made from x."""
-    if _has_awkward_names(x):
+    if _repeats_a_name(x):
         return frame.to_native().set_axis(x.columns[frame.columns], axis=1)
     return frame.to_native()
 
@@ -52,7 +49,7 @@ def names(x: Data) -> tuple | None:
     """The names of the columns of a frame, or of the first in a list of frames."""
     if isinstance(x, list | tuple):
         return names(x[0]) if len(x) else None
-    frame = x if _has_awkward_names(x) else as_frame(x)
+    frame = x if _repeats_a_name(x) else as_frame(x)
     return tuple(frame.columns) if hasattr(frame, "columns") else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from emtheory._base.errors import Degenerate
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Rng, Theta
-from emtheory._data.arrays import as_matrix, column, require, whole
+from emtheory._data.arrays import as_matrix, column, require, warn_of_unseen_pairs, whole
 from emtheory._data.sequences import (
     all_steps,
     as_sequences,
@@ -277,6 +277,8 @@ class StateSpace(ExponentialFamily):
         collapse.refuse_constant(rows, columns)
         if self.observation_noise == "full" and not np.isnan(rows).any():
             collapse.refuse_collinear(rows, columns)
+        if self.observation_noise == "full":
+            warn_of_unseen_pairs(rows, columns)
 
     def remark_on_fit(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]

@@ -57,6 +57,7 @@ def _never_together():
         models.Mixture(1, StudentT(4), missing=True),
         models.Mixture(1, Independent((Gaussian(), 2)), missing=True),
         models.HMM(1, Gaussian(), missing=True),
+        models.StateSpace(1, missing=True),
     ],
     ids=repr,
 )
