@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from emtheory._base.params import Diagonal, Params, stored
-from emtheory._base.scaling import independence, units_of
+from emtheory._base.scaling import independence, padded, units_of, varying
 from emtheory._base.types import Array, Shape
 
 __all__ = ["Constraint", "Positive", "PositiveDefinite", "Real", "Simplex", "UnitInterval"]
@@ -188,7 +188,8 @@ class PositiveDefinite(Constraint):
 
     ``kind`` is ``"full"``, ``"diag"``, ``"tied"`` (all the matrices are equal) or ``"spherical"``
     (each is a multiple of the identity). The shape is the same for every kind. No eigenvalue may
-    be below ``floor``.
+    be below ``floor``. With ``allow_zero=True`` a variance may be 0, with its row and column, so
+    that `fix` can hold it there.
 
     Examples
     --------
@@ -200,6 +201,7 @@ class PositiveDefinite(Constraint):
 
     kind: str = "full"
     floor: float = 0.0
+    allow_zero: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.floor < np.inf:
@@ -212,6 +214,8 @@ class PositiveDefinite(Constraint):
     def violation(self, name: str, value: Array) -> str | None:
         if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
             return f"{name} must have shape (..., d, d), not {value.shape}"
+        if self.allow_zero and not value[~varying(value)].any():
+            value = padded(value)
         bad = (value.diagonal(axis1=-2, axis2=-1) <= 0).any(axis=-1)
         if not bad.any():
             # Judged as correlations, so that the columns' units do not matter.
@@ -255,11 +259,13 @@ class PositiveDefinite(Constraint):
             values, axes = np.linalg.eigh(value - self.floor * eye)
             root = (axes * np.sqrt(values.clip(0))[..., None, :]) @ axes.mT
         else:
-            root = np.linalg.cholesky(value)
+            root = np.linalg.cholesky(padded(value)) * varying(value)
         root = root @ np.where(eye, np.exp(u / 2), u)
         return root @ root.mT + self.floor * eye
 
     def room(self, value: Array) -> Array:
+        if self.allow_zero and not varying(value).all():
+            return self.room(padded(value)) * varying(value)
         units = units_of(value)
         above = value - self.floor * np.eye(value.shape[-1])
         if self.kind in ("diag", "spherical"):

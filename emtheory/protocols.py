@@ -38,7 +38,10 @@ class Advice(Protocol):
     """For a model that can say what is wrong, before a fit or after it."""
 
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
-        """Raise a ValueError if ℓ has no maximum for x. ``columns`` are a frame's names."""
+        """Raise a ValueError if ℓ has no maximum for x. ``columns`` are a frame's names.
+
+        It is skipped if `fix` holds a variance, unless it takes ``held``, the values given to `fix`.
+        """
 
     def remark_on_fit(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
@@ -79,6 +82,12 @@ class Fixable(Protocol):
         """``maximize``, which it `replaces`, over the entries at which ``held`` is NaN.
 
         What it returns for a held entry is overwritten, and the free part of a simplex is rescaled.
+        """
+
+    def pinned_entries(self, theta: Params) -> Mapping[str, Array]:
+        """Masks of the entries that no M-step can move, because their noise has a variance of 0.
+
+        If `fix` holds such a variance, each step ends by maximising ℓ itself over these.
         """
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from emtheory import families, models
 from emtheory._base.calls import arguments
 from emtheory._base.params import Diagonal, Params, columns_of, diagonals, stored, with_columns
+from emtheory._data.groups import Columns
 from emtheory.constraints import violation
 from emtheory.derivation.model import Model, require_model
 from emtheory.fitting.fix import Fixed, fix
@@ -180,6 +181,8 @@ def _encoded(value: Any) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, int | float | str):
         return value
+    if isinstance(value, Columns):
+        return {"columns": _encoded(list(value)), "levels": _encoded(list(value.levels.items()))}
     if isinstance(value, list | tuple):
         items = [_encoded(item) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
@@ -201,6 +204,8 @@ def _decoded(value: Any) -> Any:
             return [_decoded(item) for item in value]
         case {"float": text}:
             return float(text)
+        case {"columns": columns, "levels": levels}:
+            return Columns(_decoded(columns), _decoded(levels))
         case {"tuple": items}:
             return tuple(_decoded(items))
         case {"call": name, "arguments": given, "keywords": named}:

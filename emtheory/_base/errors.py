@@ -27,6 +27,10 @@ class TooManyStates(Unavailable, ValueError):
     """An exact sum has more terms than the stated limit."""
 
 
+class Unsuited(ValueError):
+    """The model is unlikely to be the one that is meant. A θ given as ``init`` says that it is."""
+
+
 class Degenerate(Exception):
     """A step left the parameters unusable, so the run ends at the last sound ones."""
 

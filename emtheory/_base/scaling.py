@@ -13,6 +13,17 @@ def deviations(covariance: Array) -> Array:
     return np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
 
 
+def varying(covariance: Array) -> Array:
+    """A mask of the entries that are not in the row or the column of a variance of 0."""
+    some = covariance.diagonal(axis1=-2, axis2=-1) != 0
+    return some[..., :, None] & some[..., None, :]
+
+
+def padded(covariance: Array) -> Array:
+    """With 1 for each variance of 0, so that the other entries can be factorised as usual."""
+    return covariance + np.eye(covariance.shape[-1]) * (covariance == 0)
+
+
 def units_of(covariance: Array) -> Array:
     """The unit of each entry, which is the product of two standard deviations."""
     sd = deviations(covariance)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -213,6 +213,24 @@ def as_matrix(
         refuse(x, array, np.isinf(array), "every value must be finite")
         refuse(x, array, abs(array) > LARGEST, "its variance is out of range; rescale the data")
     return array.reshape(len(array), -1)
+
+
+def is_category(series: Any) -> bool:
+    import narwhals as nw
+
+    return series.dtype in (nw.Categorical, nw.Enum)
+
+
+def refuse_categories(x: Data, covariates: Iterable[int]) -> None:
+    """A category's labels may be numbers, but a slope on them would mean nothing."""
+    frame = as_frame(x)
+    for j in covariates if hasattr(frame, "columns") else ():
+        if j < frame.shape[1] and is_category(frame[:, j]):
+            raise TypeError(
+                f"{column(names(x), j)} is a category, and this model would give it one slope. "
+                "Pass columns of 0 and 1, one for each level but the first; or convert it to "
+                "numbers, if one slope is meant"
+            )
 
 
 def as_vector(x: Data) -> Array:

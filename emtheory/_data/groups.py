@@ -1,6 +1,7 @@
 """A long table, whose units are groups of rows."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,29 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.types import Array, Data
-from emtheory._data.arrays import LARGEST, as_floats, as_frame, as_native, names
+from emtheory._data.arrays import LARGEST, as_floats, as_frame, as_native, is_category, names
+
+MOST_LEVELS = 1000  # each is a column of the design
+
+
+class Columns(tuple):
+    """The names of the columns that were fitted, and the levels of those that are categories."""
+
+    levels: dict[Hashable, tuple]
+
+    def __new__(cls, columns: Any, levels: Any = ()) -> "Columns":
+        new = super().__new__(cls, columns)
+        new.levels = dict(levels)
+        return new
+
+
+def levels_in(columns: tuple | None) -> dict[Hashable, tuple]:
+    return columns.levels if isinstance(columns, Columns) else {}
+
+
+def term(name: Hashable) -> str:
+    """What a summary calls a column."""
+    return name if isinstance(name, str) else f"column {name}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,13 +46,14 @@ class Groups:
     labels: Array  # one for each group
     sizes: Array
     rows: Array  # where each row is in the table
-    wanted: tuple = ()  # the columns of numbers that the model reads
+    wanted: tuple = ()  # the columns that the model reads, the response first
     read: dict[Hashable, Array] = field(default_factory=dict)
+    levels: dict[Hashable, tuple] = field(default_factory=dict)  # a category is read as 0, 1, …
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False)  # for the model's designs
 
     @classmethod
     def of(cls, x: Data, group: Hashable, wanted: tuple) -> "Groups":
-        """Groups in ascending order of their labels. The columns `wanted` must be numbers."""
+        """Groups in ascending order of their labels. A frame's covariates may be categories."""
         if not isinstance(x, Groups):
             table = _as_table(x)
             labels, codes = _codes(_pick(table, group), group)
@@ -38,8 +62,48 @@ class Groups:
             raise ValueError(f"x is already grouped by column {x.group!r}, not by {group!r}")
         if x.wanted == wanted:
             return x
-        new = {name: _numbers(x.table, name)[x.rows] for name in wanted if name not in x.read}
-        return replace(x, wanted=wanted, read=x.read | new)
+        new = [name for name in wanted if name not in x.read]
+        levels = {name: _levels(x.table, name) for name in new if name != wanted[0]}
+        return replace(x, wanted=wanted)._reading(new, levels)
+
+    def as_fitted(self, columns: tuple | None, prepared: bool) -> "Groups":
+        """With the levels that θ was fitted to, so that each coefficient keeps its meaning."""
+        if columns is None:
+            return self
+        fitted = levels_in(columns)
+        other = [name for name in self.wanted if self.levels.get(name) != fitted.get(name)]
+        if other and prepared:  # then the caller goes on using its own levels
+            own, theirs = (list(levels.get(other[0], ())) for levels in (self.levels, fitted))
+            raise ValueError(
+                f"column {other[0]!r} has the levels {own}, but was fitted with the levels {theirs}"
+            )
+        return self._reading(other, fitted) if other else self
+
+    def _reading(self, columns: list, levels: Mapping[Hashable, tuple]) -> "Groups":
+        read, kept = dict(self.read), dict(self.levels)
+        for name in columns:
+            if levels.get(name):
+                kept[name] = levels[name]
+                read[name] = _places(self.table, name, levels[name])[self.rows]
+            else:
+                kept.pop(name, None)
+                read[name] = _numbers(self.table, name)[self.rows]
+        return replace(self, read=read, levels=kept)
+
+    def covariates(self, name: Hashable) -> list[Array]:
+        """A column itself, or for a category an indicator of each level but the first."""
+        if name not in self.levels:
+            return [self.read[name]]
+        return [self.read[name] == i for i in range(1, len(self.levels[name]))]
+
+    def terms(self, columns: tuple) -> tuple:
+        """The names of those `covariates`. A column may be given as its `term`."""
+        levels = {term(name): each for name, each in self.levels.items()}
+        found: list[Hashable] = []
+        for name in columns:
+            own = levels.get(term(name))
+            found += [f"{term(name)}={level}" for level in own[1:]] if own else [name]
+        return tuple(found)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -62,7 +126,10 @@ class Groups:
     @property
     def columns(self) -> tuple | None:
         """The names of the columns that are read, if the table is a frame."""
-        return names(self.table) and tuple(dict.fromkeys([*self.wanted, self.group]))
+        if not names(self.table):
+            return None
+        columns = tuple(dict.fromkeys([*self.wanted, self.group]))
+        return Columns(columns, self.levels) if self.levels else columns
 
     @cached_property
     def starts(self) -> Array:
@@ -136,8 +203,8 @@ def _numbers(table: Data, name: Hashable) -> Array:
         values = as_floats(column if isinstance(column, np.ndarray) else column.to_native())
     except TypeError as error:
         raise TypeError(
-            f"in column {name!r}, {error}. Give a category as columns of 0 and 1, one for each "
-            "level but the first, and a date as a number"
+            f"in column {name!r}, {error}. Give a date as a number. A covariate may be a category "
+            "if it is all text, or has that type, in the frame that is fitted"
         ) from None
     for bad, why in (
         (np.isnan(values), "this model cannot take missing values; leave out those rows"),
@@ -148,6 +215,74 @@ def _numbers(table: Data, name: Hashable) -> Array:
             i = bad.argmax()
             raise ValueError(f"x holds {values[i]:g} in row {i}, column {name!r}: {why}")
     return values
+
+
+def _levels(table: Data, name: Hashable) -> tuple:
+    """The levels that occur, in a category's own order or else ascending. Numbers have none."""
+    column = _pick(table, name)
+    if isinstance(column, np.ndarray) or column.dtype.is_numeric():
+        return ()
+    found = set(column.drop_nulls().to_list())
+    if is_category(column):
+        levels = tuple(
+            _plain(level) for level in _declared(column) or sorted(found) if level in found
+        )
+    elif all(isinstance(value, str) for value in found):
+        levels = tuple(sorted(found))
+        _refuse_numbers_as_text(levels, name)
+    else:
+        return ()
+    if len(levels) > MOST_LEVELS:
+        raise ValueError(
+            f"column {name!r} is a category of {len(levels):,} levels; the limit is {MOST_LEVELS:,}"
+        )
+    return levels
+
+
+def _declared(column: Any) -> list:
+    """The order that a category was given, if any. narwhals would make text of the labels."""
+    native = column.to_native()
+    if hasattr(native, "iloc") and hasattr(native, "cat"):
+        return list(native.cat.categories)
+    if hasattr(native, "chunks") and native.type.ordered:
+        return native.combine_chunks().dictionary.to_pylist()
+    return list(getattr(column.dtype, "categories", ()))
+
+
+def _plain(level: Any) -> Any:
+    """A level that can be saved. An interval, such as `pandas.cut` makes, goes by its text."""
+    level = level.item() if isinstance(level, np.generic) else level
+    return level if isinstance(level, str | int | float) else str(level)
+
+
+def _refuse_numbers_as_text(levels: tuple, name: Hashable) -> None:
+    """One "?" in a CSV file makes text of a whole column of measurements."""
+    words = [
+        level for level in levels if not re.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", level)
+    ]
+    if len(levels) - len(words) > len(words):
+        such_as = f", and also {words[0]!r}" if words else ""
+        raise TypeError(
+            f"column {name!r} holds numbers as text{such_as}. Convert it to numbers for a slope, or "
+            "to a category for contrasts"
+        )
+
+
+def _places(table: Data, name: Hashable, levels: tuple) -> Array:
+    """Each row's place among the levels."""
+    column = _pick(table, name)
+    values = column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+    place = {level: i for i, level in enumerate(levels)}
+    places = np.array([place.get(_plain(value), np.nan) for value in values], dtype=float)
+    if not isinstance(column, np.ndarray):
+        places[column.is_null().to_numpy()] = np.nan
+    if np.isnan(places).any():
+        i = np.isnan(places).argmax()
+        raise ValueError(
+            f"x holds {values[i]!r} in row {i}, column {name!r}, which is not one of its levels, "
+            f"{list(levels)}; leave out those rows"
+        )
+    return places
 
 
 def _codes(column: Any, name: Hashable) -> tuple[Array, Array]:

@@ -14,10 +14,10 @@ covariance must be positive definite.
 """
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf
+from scipy.linalg.lapack import dgbsv, dgeqrf
 
 from emtheory._base.types import Array
-from emtheory._data.sequences import ends, firsts
+from emtheory._data.sequences import ends, firsts, sum_each
 from emtheory._fast import compiled
 from emtheory._numerics.kalman import System, log_constant
 from emtheory._numerics.logs import LOG_2PI
@@ -78,6 +78,45 @@ class SquareRootSmoother:
 
     def backwards(self) -> tuple[Array, Array]:
         return _gain_and_root(self.links)
+
+
+def singular_log_likelihood(x: Array, lengths: Array, system: System) -> Array:
+    """Each sequence's ℓ, as `Smoother` finds it, from one banded solve that inverts no noise.
+
+    Write the model as H z + noise = b, with noise of covariance C, and solve
+
+        [ C   H ] [ λ ]   [ b ]
+        [ Hᵀ  0 ] [ z ] = [ 0 ].
+
+    This matrix has the determinant of x's covariance, and λᵀ C λ is x's squared distance from its
+    mean. A step's unknowns are the λ of its move, the λ of its reading, and its state.
+    """
+    A, Gamma, W, Sigma, mu, Omega = system
+    (N, d), q = x.shape, len(A)
+    size, first, seen = 2 * q + d, firsts(lengths), ~np.isnan(x)
+    move, reading, state = slice(q), slice(q, q + d), slice(q + d, size)
+    C, H, b = np.zeros((N, size, size)), np.zeros((N, size, size)), np.zeros((N, size))
+    C[:, move, move] = np.where(first[:, None, None], Omega, Gamma)
+    C[:, reading, reading] = np.where(seen[:, None] & seen[..., None], Sigma, np.eye(d))
+    H[:, move, state], H[:, reading, state] = np.eye(q), W * seen[..., None]
+    b[first, move], b[:, reading] = mu, np.where(seen, x, 0)
+
+    # LAPACK keeps entry (i, j) in row 2 · reach + i − j of column j.
+    reach = size - 1
+    band = np.zeros((N, size, 3 * reach + 1))
+    i, j = np.indices((size, size))
+    band[:, j, 2 * reach + i - j] = C + H + H.mT
+    i, j = np.indices((q, q))
+    back = -A * ~first[1:, None, None]  # a move depends on the state before it
+    band[:-1, q + d + j, 2 * reach + q + i - j] = back
+    band[1:, i, 2 * reach - q + j - i] = back
+    factors, _, solution, singular = dgbsv(reach, reach, band.reshape(N * size, -1).T, b.ravel())
+    if singular:
+        return np.full(len(lengths), -np.inf)
+    pulls = solution.reshape(N, size)
+    log_det = np.log(abs(factors[2 * reach])).reshape(N, size).sum(axis=1)
+    distance = np.einsum("ti,tij,tj->t", pulls, C, pulls)
+    return -sum_each(seen.sum(axis=1) * LOG_2PI + log_det + distance, lengths) / 2
 
 
 def whiten(x: Array, W: Array, Sigma: Array) -> tuple[Array, Array, Array, Array]:

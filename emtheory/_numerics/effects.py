@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from emtheory._base.scaling import deviations, independence, solve_singular
+from emtheory._base.scaling import deviations, independence, padded, solve_singular
 from emtheory._base.types import Array
 from emtheory._data.groups import Groups
 from emtheory._numerics.holding import covariances_holding
@@ -23,8 +23,9 @@ class Design:
     """A column of ones and some covariates. The matrix is ``standard @ scaling``."""
 
     def __init__(self, x: Groups, columns: tuple[Hashable, ...]) -> None:
-        self.columns = columns
-        self.matrix = np.column_stack([np.ones(len(x.rows)), *(x.read[c] for c in columns)])
+        self.columns = x.terms(columns)
+        covariates = [each for name in columns for each in x.covariates(name)]
+        self.matrix = np.column_stack([np.ones(len(x.rows)), *covariates])
         centre = self.matrix[0] + (self.matrix - self.matrix[0]).mean(axis=0)
         centre[0] = 0
         sizes = abs(self.matrix - centre).max(axis=0)
@@ -134,6 +135,7 @@ class Conditioned:
             ways = np.eye(q * q).reshape(-1, q, q)
         else:
             movable = np.count_nonzero(np.nan_to_num(held), axis=1) == 0
+            movable &= self.root.any(axis=1)  # a variance of 0 has nothing to rescale
             ways = (movable[:, None] * scaling.T)[:, :, None] * self.root[:, None, :]
         pulls = x.products(data.Z.standard, residuals[:, None]) @ u.mT
         bends = np.tensordot(data.gram, second, (0, 0))
@@ -155,7 +157,7 @@ class Conditioned:
             return definite(root @ root.T), noise
         old = self.root @ self.root.T
         D = covariances_holding(self.root @ second @ self.root.T, 1, old, held)
-        floors = least / deviations(D) / abs(scaling).max(axis=0)
+        floors = least / deviations(padded(D)) / abs(scaling).max(axis=0)
         factors = np.where(
             movable, np.copysign(np.maximum(abs(1 + amounts), floors), 1 + amounts), 1
         )

@@ -16,12 +16,21 @@ def refuse_inestimable(data: Regressions, response: Hashable) -> None:
         raise ValueError(
             f"column {x.group!r} has only one group, so nothing shows how much groups vary"
         )
-    if x.sizes.max() <= q:
-        rows = "only one row" if x.sizes.max() == 1 else f"no more rows than its {q} random effects"
+    # Lines of their own would fit such groups exactly. Only their differing designs show the noise.
+    few = x.sizes.max() <= q
+    if x.sizes.max() == 1 or (few and _noise_is_an_effect(data)):
+        rows = (
+            "only one row"
+            if x.sizes.max() == 1
+            else f"no more rows than its {q} random effects, and the same covariates"
+        )
         raise ValueError(
             f"every group of column {x.group!r} has {rows}, so the random effects cannot be told "
             "from the noise"
         )
+    for name, levels in x.levels.items():
+        if len(levels) == 1:
+            raise ValueError(f"column {name!r} has only the one level {levels[0]!r}; leave it out")
     _refuse_redundant(data.X, "fixed")
     _refuse_redundant(data.Z, "random")
     for name, centre, size in zip(data.Z.columns, *_centres_and_sizes(data.Z)):
@@ -34,11 +43,23 @@ def refuse_inestimable(data: Regressions, response: Hashable) -> None:
     _refuse_unidentified(data)
     if np.ptp(data.y) <= 4 * _EPS * abs(data.y).max():
         raise ValueError(f"the response, column {response!r}, is constant")
-    if abs(data.within).max() <= 1e-10 * np.ptp(data.y) + 4 * _EPS * abs(data.y).max():
+    left = data.y - data.y[0]
+    left = (
+        left - data.X.standard @ np.linalg.lstsq(data.X.standard, left)[0] if few else data.within
+    )
+    if abs(left).max() <= 1e-10 * np.ptp(data.y) + 4 * _EPS * abs(data.y).max():
         raise ValueError(
             f"the covariates and the random effects fit column {response!r} exactly, so no noise "
             "is left and the likelihood has no maximum. Is it constant within each group?"
         )
+
+
+def _noise_is_an_effect(data: Regressions) -> bool:
+    """Is there one matrix D with Z D Zᵀ = I in every group? It is found by least squares."""
+    q, n = len(data.Z.scaling), len(data.y)
+    squares = np.einsum("gij,gkl->ikjl", data.gram, data.gram).reshape(q * q, q * q)
+    products = data.gram.sum(axis=0).ravel()
+    return bool(products @ np.linalg.lstsq(squares, products)[0] > n * (1 - 1e-9))
 
 
 def _centres_and_sizes(design: Design) -> tuple:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.params import Params, stored
+from emtheory._base.scaling import varying
 from emtheory._base.types import Array, Shape, Theta
 from emtheory.constraints import Constraint, PositiveDefinite, Simplex, entry, violation
 
@@ -38,6 +39,7 @@ class Held(Constraint):
             if base.kind == "spherical":
                 variances = np.fmax.reduce(values.diagonal(axis1=-2, axis2=-1), axis=-1)
                 values = _either(values, variances[..., None, None] * np.eye(d))
+            values = _either(values, np.where(varying(values), np.nan, 0))
         return values
 
     def impose(self, value: Array) -> Array:
@@ -63,6 +65,13 @@ class Held(Constraint):
             index = np.argwhere(moved)[0]
             at = tuple(index)
             return f"{entry(name, index)} is {value[at]:.10g}, but is fixed at {values[at]:.10g}"
+        if isinstance(self.base, PositiveDefinite) and not self.base.allow_zero:
+            zero = np.argwhere((values == 0) & np.eye(value.shape[-1], dtype=bool))
+            if len(zero):
+                return (
+                    f"{entry(name, zero[0])} is fixed at 0, but this model has no density unless "
+                    "the matrix is positive definite"
+                )
         return self.base.violation(name, value)
 
     def _last(self, shape: Shape) -> Array:
@@ -113,6 +122,17 @@ def hold(constraint: Constraint, given: Array, name: str) -> Held:
 
 def unheld(constraint: Constraint) -> Constraint:
     return constraint.base if isinstance(constraint, Held) else constraint
+
+
+def holds_a_zero_variance(constraints: Mapping[str, Constraint]) -> bool:
+    """Then x and z have no joint density, and so there is no Q."""
+    return any(
+        isinstance(c, Held)
+        and isinstance(c.base, PositiveDefinite)
+        and c.base.allow_zero
+        and not varying(np.atleast_2d(c.given)).all()
+        for c in constraints.values()
+    )
 
 
 def held_values(constraints: Mapping[str, Constraint], theta: Params) -> dict[str, Array]:

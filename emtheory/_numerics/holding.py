@@ -61,6 +61,10 @@ def covariances_holding(
         return np.array([_above_floor(*each, allowed) for each in zip(best, old, held)])
     if _in_blocks(held):
         return np.where(free, best, held)
+    if not scaling.varying(held).all():
+        best, old = scaling.padded(best), scaling.padded(old)
+        rest = covariances_holding(best, counts, old, scaling.padded(held), allowed)
+        return rest * scaling.varying(held)
     # Otherwise there is no closed form.
     constraint = Held(allowed, held, "covariance")
     start = Params(S=constraint.impose(old))

@@ -11,7 +11,7 @@ import numpy as np
 from emtheory._base.types import Array
 from emtheory._data.sequences import split
 from emtheory._numerics.logs import LOG_2PI
-from emtheory._numerics.normals import whitener
+from emtheory._numerics.normals import root_of, whitener
 
 
 class System(NamedTuple):
@@ -96,9 +96,7 @@ class Smoother:
 
     def backwards(self) -> tuple[Array, Array]:
         """With z measured from its mean, zₜ = J @ zₜ₊₁ + root @ standard normal noise."""
-        sd = _units(self._E)
-        values, axes = np.linalg.eigh(self._E / sd / sd.mT)
-        return self._J, sd * axes * np.sqrt(values.clip(0))[:, None]
+        return self._J, root_of(self._E)
 
 
 def log_constant(white: Array) -> Array:

@@ -1,4 +1,4 @@
-"""v = B u + normal noise, with no intercept and any entries of B or the covariance held."""
+"""v = B u + normal noise, with any entries of B or the covariance held."""
 
 import numpy as np
 
@@ -7,20 +7,22 @@ from emtheory._numerics.normals import is_diagonal, whitener
 from emtheory.statistics import Moments
 
 
-def as_rows(uv: Moments, d: int) -> tuple[Array, Array]:
+def as_rows(uv: Moments, B: Array) -> tuple[Array, Array]:
     """A few rows of u and of v, whose sums of products are the second moments of (u, v).
 
-    The mean keeps a row to itself, so an offset is never squared. With no u, u is the number 1.
+    The mean keeps a row to itself, so an offset is never squared. If B has a column to spare, that
+    is an intercept, and u gains the number 1.
     """
     sd = np.sqrt(uv.covariance.diagonal().clip(1e-300))
-    values, axes = np.linalg.eigh(uv.covariance / sd / sd[:, None])
+    values, axes = np.linalg.eigh((uv.covariance / sd / sd[:, None]).clip(-1, 1))
     rows = np.vstack([uv.mean, (axes * np.sqrt(values.clip(0))).T * sd])
-    return rows[:, :-d] if len(sd) > d else np.eye(d + 1, 1), rows[:, -d:]
+    u, v = rows[:, : -len(B)], rows[:, -len(B) :]
+    return np.hstack([u, np.eye(len(u), B.shape[1] - u.shape[1])]), v
 
 
 def slopes_of_Q(uv: Moments, B: Array, covariance: Array) -> tuple[Array, Array]:
     """The gradient in B and in the covariance."""
-    u, v = as_rows(uv, len(B))
+    u, v = as_rows(uv, B)
     white = whitener(covariance)
     pulls = (v - u @ B.T) @ white.T @ white
     return uv.weight * pulls.T @ u, uv.weight * (pulls.T @ pulls - white.T @ white) / 2
@@ -30,9 +32,21 @@ def maximum(uv: Moments, B: Array, covariance: Array, free: Array, loose: Array)
     """Chapter 21, "The M-step of a state-space model": one of its regressions.
 
     Returns the best B and covariance, changing only the `free` entries of one, and the `loose`
-    entries of the other.
+    entries of the other. A row with no noise fits its v exactly already, so it stays as it is.
     """
-    u, v = as_rows(uv, len(B))
+    u, v = as_rows(uv, B)
+    noisy = (covariance.diagonal() > 0) | loose.diagonal()
+    if noisy.all():
+        return _maximum(u, v, B, covariance, free, loose)
+    B, covariance, block = B.copy(), covariance.copy(), np.ix_(noisy, noisy)
+    if noisy.any():
+        B[noisy], covariance[block] = _maximum(
+            u, v[:, noisy], B[noisy], covariance[block], free[noisy], loose[block]
+        )
+    return B, covariance
+
+
+def _maximum(u: Array, v: Array, B: Array, covariance: Array, free: Array, loose: Array) -> tuple:
     alike = (free == free[0]).all()  # then the best B is the same for every covariance
     diagonal = is_diagonal(loose) and is_diagonal(covariance)
     for _ in range(500):

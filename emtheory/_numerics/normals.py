@@ -52,6 +52,25 @@ def whitener(covariance: ArrayLike) -> Array:
     return dtrtri(np.linalg.cholesky(np.asarray(covariance, dtype=float)), lower=True)[0]
 
 
+def root_of(covariance: Array) -> Array:
+    """A matrix R with R Rᵀ = covariance, which may be singular. If not, R is Cholesky's."""
+    try:
+        return np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        sd = scaling.deviations(abs(covariance))[..., None]
+        units = np.where(sd > 0, sd, 1)
+        values, axes = np.linalg.eigh((covariance / units / units.mT).clip(-1, 1))
+        return sd * axes * np.sqrt(values.clip(0))[..., None, :]
+
+
+def require_density(*covariances: Array) -> None:
+    if not all(covariance.diagonal().all() for covariance in covariances):
+        raise ValueError(
+            "with a variance of 0, x and z have no joint density, so there is no log_joint or Q; "
+            "log_likelihood and posterior do without it"
+        )
+
+
 def whiteners(covariances: Array) -> Array:
     """The same for K matrices. The product of each one's diagonal is 1 / √det covariance."""
     if len(covariances) <= 4 and covariances.shape[1] <= 16:

@@ -10,6 +10,7 @@ import numpy as np
 from emtheory._base.params import Params, stored
 from emtheory._base.types import Array, Data
 from emtheory._data.arrays import names
+from emtheory._data.groups import Groups
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ def width(x: Data, units: str) -> int:
         row = x[0][0] if units == "sequences" else x[0]
         return row.size if isinstance(row, np.ndarray) else 1
     return len(names(x) or [None])
+
+
+def axes_for(axes: Axes, x: Data) -> Axes:
+    """For these prepared data, in which a label that names a category stands for its contrasts."""
+    if not (isinstance(x, Groups) and x.levels):
+        return axes
+    return {
+        name: tuple(x.terms(axis) if isinstance(axis, tuple) else axis for axis in each)
+        for name, each in axes.items()
+    }
 
 
 def expected_shape(axes: tuple[Axis, ...], shape: tuple, K: int | None, d: int) -> tuple:

@@ -10,8 +10,9 @@ import numpy as np
 from emtheory._base.params import Params, columns_of, is_vouched_for, stored, vouch_for
 from emtheory._base.types import Data, Theta
 from emtheory._data.arrays import matched
+from emtheory._data.groups import Groups
 from emtheory.constraints import violation
-from emtheory.derivation.axes import expected_shape, width
+from emtheory.derivation.axes import axes_for, expected_shape, width
 from emtheory.derivation.shortcuts import Shortcut
 
 T = TypeVar("T")
@@ -44,7 +45,10 @@ def checked_inputs(
     ValueError: theta: heads is 2, and must lie between 0 and 1
     """
     theta = theta if isinstance(theta, Params) else Params(theta)
+    prepared = isinstance(x, Groups)
     x = model.prepare(matched(x, columns_of(theta)))
+    if isinstance(x, Groups):
+        x = x.as_fitted(columns_of(theta), prepared)
     problem = _wrong_shape(model, theta, x)
     if not problem and not is_vouched_for(theta, model):
         problem = violation(model.constraints, theta)
@@ -58,8 +62,9 @@ def _wrong_shape(model: Any, theta: Params, x: Data) -> str | None:
     if not model.axes:
         return None
     K, d = getattr(model, "K", None), width(x, model.units)
+    axes = axes_for(model.axes, x)
     for name, value in stored(theta).items():
-        wanted = expected_shape(model.axes.get(name, (...,)), value.shape, K, d)
+        wanted = expected_shape(axes.get(name, (...,)), value.shape, K, d)
         if value.shape == wanted:
             continue
         problem = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emtheory._base.errors import ConvergenceWarning
+from emtheory._base.errors import ConvergenceWarning, Unsuited
 from emtheory._base.params import Params, columns_of, with_columns
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Seed, Theta
@@ -129,7 +129,7 @@ def fit_quietly(
         raise ValueError("with init there is one run, so leave out restarts")
     restarts = restarts if restarts is None else whole("restarts", restarts)
 
-    problem = _problem(model, matched(x, columns_of(init)), sample_weight, algorithm)
+    problem = _problem(model, matched(x, columns_of(init)), sample_weight, algorithm, init)
     with counter("EM", " steps", bool(progress)) as report, advice_on_frames(problem):
         options = Options(algorithm, tol, max_iter, keep_path, np.random.default_rng(rng), report)
         if init is not None:
@@ -165,7 +165,7 @@ def no_lower_than(smaller: Fit, larger: Fit, x: Data, **options: Any) -> Fit:
     return again if better and again.reason != "degenerate" else larger
 
 
-def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm) -> Problem:
+def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm, init: Theta | None) -> Problem:
     require_model(model)
     by_rows = model.units != "groups"
     if is_dask(x):
@@ -185,6 +185,9 @@ def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm) ->
         informative = units.drop_blanks()
         problem = Problem(units)
         problem.refuse_unfittable()
+    except Unsuited:
+        if init is None:
+            raise
     except ValueError as error:
         d = lying_down(x) if model.units == "rows" else 0
         if d:

@@ -1,5 +1,6 @@
 """Any model, with some of its parameters held at known values."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -11,13 +12,22 @@ from scipy.linalg import null_space
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._numerics.held import held_values, hold, impose, require_possible
+from emtheory._numerics.coordinates import ascend
+from emtheory._numerics.held import (
+    held_values,
+    hold,
+    holds_a_zero_variance,
+    impose,
+    require_possible,
+)
 from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Incomplete, Positive, PositiveDefinite, Real, violation
 from emtheory.derivation import symmetry
+from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import ExponentialFamily, Model, has_statistics, require_model
 from emtheory.derivation.shortcuts import defines, only_if
 from emtheory.derivation.steps import in_turn, steps_of
+from emtheory.distributions import Distribution
 from emtheory.statistics import Statistics
 
 
@@ -28,6 +38,9 @@ def fix(model: Model, /, **values: ArrayLike) -> Model:
     as the package's models do, and otherwise numerically, which needs ``log_joint``. Fixed entries
     are not counted as parameters and have a standard error of 0. Components keep their order, and
     the fixed values replace those of any ``init``. A model with `conditional` steps keeps them.
+
+    In the covariances of `StateSpace` and `LinearMixed`, a variance may be held at exactly 0, which
+    holds its row and column at 0 too.
 
     Parameters
     ----------
@@ -72,6 +85,26 @@ def _has_closed_form(fixed: "Fixed") -> bool:
     return has_statistics(fixed.model) and defines(fixed.model, "maximize_free")
 
 
+def _ecme_step(fixed: "Fixed", theta: Params, x: Data, q: Distribution) -> Theta:
+    """The M-step, and then the maximum of ℓ over the entries that it cannot move, as in ECME."""
+    theta, x = checked_inputs(fixed, theta, x)
+    theta = Params(ExponentialFamily.m_step(fixed, theta, x, q))  # type: ignore[arg-type]
+    held, plain = held_values(fixed.constraints, theta), fixed.model.constraints
+    pinned = {
+        name: hold(plain[name], np.where(mask & np.isnan(held[name]), np.nan, theta[name]), name)
+        for name, mask in fixed.model.pinned_entries(theta).items()
+        if np.isnan(held[name][mask]).any()
+    }
+    if not pinned:
+        return theta
+
+    def height(part: Params) -> float:
+        new = theta.replace(**part)
+        return fixed.log_likelihood(new, x).sum() + np.sum(fixed.log_prior(new))
+
+    return theta.replace(**ascend(height, pinned, Params({name: theta[name] for name in pinned})))
+
+
 def _has_rough_step(fixed: "Fixed") -> bool:
     model = fixed.model
     return (
@@ -111,8 +144,11 @@ class Fixed(Model):
         """The model's conditional steps, or `maximize`, or else a numerical search."""
         if steps_of(self.model):
             return MethodType(in_turn(steps_of(self.model)), self)
-        base = ExponentialFamily if _has_closed_form(self) else Model
-        return MethodType(base.m_step, self)
+        if not _has_closed_form(self):
+            return MethodType(Model.m_step, self)
+        if defines(self.model, "pinned_entries") and holds_a_zero_variance(self.constraints):
+            return MethodType(_ecme_step, self)
+        return MethodType(ExponentialFamily.m_step, self)
 
     @property
     def partial_m_step(self) -> bool:  # type: ignore[override]
@@ -141,6 +177,9 @@ class Fixed(Model):
 
     @only_if(lambda self: defines(self.model, "refuse_unfittable"))
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
+        if "held" in inspect.signature(self.model.refuse_unfittable).parameters:
+            self.model.refuse_unfittable(x, columns, held=self.held)
+            return
         # Holding a variance can give ℓ a maximum, so then a fit is tried, and a collapse reported.
         constraints = [self.model.constraints.get(name) for name in self.held]
         if not any(isinstance(c, Positive | PositiveDefinite) for c in constraints):

@@ -15,6 +15,7 @@ from emtheory._base.types import Array, Data, Theta
 from emtheory._data.arrays import matched
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.derivatives import Frame
+from emtheory._numerics.held import holds_a_zero_variance
 from emtheory._numerics.vectors import flatten
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model
@@ -71,6 +72,8 @@ class Curvature:
         self.problems = [] if problem.units.are_frequencies else [NOT_FREQUENCIES]
         theta, _ = checked_inputs(model, theta, problem.x)
         coordinates = Coordinates(model.constraints, theta)
+        if holds_a_zero_variance(model.constraints):  # then there is no Q to differentiate
+            method = "hessian"
         self.by_score = (
             method == "oakes" and problem.has_statistics and defines(model, "expected_score")
         )

@@ -12,7 +12,7 @@ from emtheory._data.arrays import matched
 from emtheory._data.frames import headings
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Real
-from emtheory.derivation.axes import entry_labels, width
+from emtheory.derivation.axes import axes_for, entry_labels, width
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.problem import Problem
 from emtheory.fitting.result import Fit
@@ -22,11 +22,12 @@ def labelled(result: Fit, x: Data, prepared: Data) -> Iterator[tuple[str, str, t
     """The label, name and index of each entry, but for those that a matrix's pattern implies."""
     model = result.model
     columns = result.columns or headings(x) or range(width(prepared, model.units))
+    axes = axes_for(model.axes, prepared)
     for name, value in result.theta.items():
         c = unheld(model.constraints.get(name, Real()))
         shown = c.free(value.shape) if hasattr(c, "kind") else np.ones(value.shape, dtype=bool)
         for index in map(tuple, np.argwhere(shown).tolist()):
-            labels = entry_labels(model.axes.get(name, ()), index, columns)
+            labels = entry_labels(axes.get(name, ()), index, columns)
             if labels is not None:
                 label = f"{name}[{', '.join(map(str, labels))}]" if labels else name
                 yield label, name, index

@@ -10,7 +10,7 @@ from scipy.special import log_ndtr
 
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._data.arrays import as_matrix, column, refuse
+from emtheory._data.arrays import as_matrix, column, names, refuse, refuse_categories
 from emtheory._numerics import collapse
 from emtheory._numerics.regression import regress, regress_holding
 from emtheory.constraints import Positive, Real
@@ -58,6 +58,7 @@ class CensoredNormal(ExponentialFamily):
             raise TypeError("the model's limits are scalars; give `simulate` one limit per row")
 
     def prepare(self, x: Data) -> Array:
+        refuse_categories(x, range(2, len(names(x) or ())))
         table = as_matrix(x)
         if table.shape[1] < 2:
             raise ValueError(

@@ -9,7 +9,15 @@ import numpy as np
 from emtheory._base.errors import MissingMethod
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Rng, Theta
-from emtheory._data.arrays import FIRST_TEXT, as_matrix, column, names, require, whole
+from emtheory._data.arrays import (
+    FIRST_TEXT,
+    as_matrix,
+    column,
+    names,
+    refuse_categories,
+    require,
+    whole,
+)
 from emtheory._data.sequences import join
 from emtheory.constraints import Constraint
 from emtheory.derivation.axes import Axes
@@ -112,6 +120,11 @@ class Composed(ExponentialFamily):
     def _rows(self, x: Data) -> Array:
         raise NotImplementedError
 
+    def _covariates(self, d: int) -> list[int]:
+        """The columns that the family has slopes on."""
+        slopes = [axes for name, axes in self.family.axes.items() if "slopes" in name]
+        return [j for axes in slopes if isinstance(axes[-1], slice) for j in range(d)[axes[-1]]]
+
     def column_order(self, given: tuple) -> tuple:
         """A frame's names, with any that the family asks for moved to where it takes them."""
         asked = getattr(self.family, "column_names", None) or ()
@@ -129,6 +142,7 @@ class Composed(ExponentialFamily):
         given = names(x)
         if given and given != self.column_order(given):  # a fitted θ would have put them in order
             raise ValueError(f"pass the columns of x in the order {list(self.column_order(given))}")
+        refuse_categories(x, self._covariates(len(given or ()) - labels))
         table = as_matrix(x, missing=True, texts=self.family.support.texts)
         d, wanted = table.shape[1] - labels, self.family.columns
         if d != (wanted or max(d, 1)):

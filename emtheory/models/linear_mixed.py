@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from emtheory._base.params import Params
-from emtheory._base.scaling import deviations, independence
+from emtheory._base.scaling import deviations, independence, padded, varying
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._data.groups import Groups
+from emtheory._data.groups import Groups, term
 from emtheory._numerics.effects import Conditioned, Regressions, definite
 from emtheory._numerics.estimable import refuse_inestimable
 from emtheory._numerics.holding import covariances_holding
 from emtheory._numerics.logs import LOG_2PI
+from emtheory._numerics.normals import require_density
 from emtheory._numerics.regression import line_slopes, regress, regress_holding
 from emtheory.constraints import Positive, PositiveDefinite, Real
 from emtheory.derivation.axes import Axes
@@ -52,12 +53,17 @@ class LinearMixed(ExponentialFamily):
     `EM` takes plain steps, which crawl if a variance is near 0. `Anderson`, and so the default
     `fit`, takes `accelerated_step`. The fit's message says if the maximum is on a boundary.
 
+    `fix` may hold the variance of an effect at 0. So ``covariance=[[0, 0], [0, nan]]`` gives a
+    random slope with no random intercept.
+
     Parameters
     ----------
     response, group : column name, or position in an array
         The labels in ``group`` may be numbers or text.
     fixed : columns
-        The covariates. Give a category as columns of 0 and 1.
+        The covariates. A frame's column of text, or of a category type, gives a contrast of each
+        later level with the first, named as in ``site=north``. Text is put in ascending order. θ
+        remembers the levels, and refuses new rows that have any other.
     random : columns
         The covariates whose slopes vary between groups. Those slopes have mean 0, so a column that
         is here is usually in ``fixed`` too. One that lies over 1e5 times its own range from 0 is
@@ -82,7 +88,7 @@ class LinearMixed(ExponentialFamily):
 
     constraints = {
         "coefficients": Real(),
-        "covariance": PositiveDefinite(),
+        "covariance": PositiveDefinite(allow_zero=True),
         "noise_variance": Positive(allow_zero=False),
     }
     units = "groups"
@@ -117,8 +123,7 @@ class LinearMixed(ExponentialFamily):
         return x.memo[roles]
 
     def _given(self, theta: Params, x: Data) -> Conditioned:
-        root = np.linalg.cholesky(theta.covariance)
-        return Conditioned(self._data(x), root, theta.noise_variance)
+        return Conditioned(self._data(x), _root(theta.covariance), theta.noise_variance)
 
     def start(self, x: Data, rng: Rng) -> Params:
         """Random variances, and the coefficients that are best for them.
@@ -130,6 +135,8 @@ class LinearMixed(ExponentialFamily):
         Z, whole = data.Z, np.var(data.y - data.y[0]) or 1.0
         # The noise is what lines of their own would leave of the groups.
         noise = max(np.mean(data.within**2), 1e-12 * whole)
+        if x.sizes.max() <= len(Z.scaling):  # then they would leave nothing
+            noise = whole * rng.uniform(0.05, 0.5)
         sd = np.sqrt(noise * (10 * whole / noise) ** rng.uniform(size=len(Z.scaling)))
         # The effects are independent at the covariates' centre or, as `fix` may want, at their 0.
         sizes = np.diag(abs(Z.matrix).max(axis=0).clip(Z.scaling.diagonal()))
@@ -140,13 +147,14 @@ class LinearMixed(ExponentialFamily):
             least = np.where(in_groups > 0, in_groups, np.inf).min(axis=0)
             least = least.clip(1e-4 * sizes.diagonal(), sizes.diagonal())
             root = np.diag(sd / least)
-        flat = np.pad(data.y[:1], (0, len(self.fixed)))
+        flat = np.pad(data.y[:1], (0, len(data.X.columns)))
         best = Conditioned(data, root, noise).best_coefficients(
             flat, np.ones(len(flat), dtype=bool), np.ones(len(data.gram))
         )
         return Params(coefficients=best, covariance=definite(root @ root.T), noise_variance=noise)
 
     def log_joint(self, theta: Params, x: Data, z: Array) -> Array:
+        require_density(theta.covariance)
         data, s = self._data(x), theta.noise_variance
         noise = data.residuals(theta.coefficients) - data.shifts(z)
         log_prior = log_density(z, np.zeros(z.shape[1]), theta.covariance)
@@ -156,6 +164,7 @@ class LinearMixed(ExponentialFamily):
     def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, MultivariateNormal):
             return super().expected_log_joint(theta, x, q)
+        require_density(theta.covariance)
         white = np.linalg.inv(np.linalg.cholesky(theta.covariance)) @ q.root
         in_noise = self._data(x).uncertainty(q.root) / theta.noise_variance
         return self.log_joint(theta, x, q.mean) - ((white**2).sum(axis=(-2, -1)) + in_noise) / 2
@@ -170,7 +179,8 @@ class LinearMixed(ExponentialFamily):
         return RandomEffects(u[..., 0] @ given.root.T, given.root @ given.spread, x.labels)
 
     def latent_prior(self, theta: Params, x: Data) -> MultivariateNormal:
-        return MultivariateNormal(np.zeros((len(x), 1 + len(self.random))), theta.covariance)
+        root = _root(theta.covariance)
+        return RandomEffects(np.zeros((len(x), len(root))), root, x.labels)
 
     def statistics(self, x: Data, z: Array) -> Mapping[str, Any]:
         """z zᵀ, and the moments of the rows of (covariates, y − Z z)."""
@@ -196,7 +206,7 @@ class LinearMixed(ExponentialFamily):
 
     def maximize(self, theta: Theta, s: Statistics) -> Params:
         """Regress y − Z z on the covariates, and average z zᵀ."""
-        return _params(*regress(s["rows"], len(self.fixed)), s["zz"] / s["groups"])
+        return _params(*regress(s["rows"], len(s["rows"].mean) - 1), s["zz"] / s["groups"])
 
     @replaces("maximize")
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
@@ -222,7 +232,7 @@ class LinearMixed(ExponentialFamily):
         after = self._given(new, x)
         best = after.best_coefficients(beta, np.isnan(held["coefficients"]), weights)
         # Near a correlation of ±1, rounding D can lose more than is left to gain.
-        thin = independence(D) < 1e-6
+        thin = independence(padded(D)) < 1e-6
         if thin and weights @ (after.log_likelihood(best) - given.log_likelihood(beta)) < 0:
             return theta
         return new.replace(coefficients=best)
@@ -262,13 +272,13 @@ class LinearMixed(ExponentialFamily):
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
     ) -> str:
         """Names a boundary, and any covariate that lies too far from 0 for standard errors."""
-        scaling = self._data(x).X.scaling
-        far = abs(scaling[0, 1:]) > 1e6 * scaling.diagonal()[1:]
+        X = self._data(x).X
+        far = abs(X.scaling[0, 1:]) > 1e6 * X.scaling.diagonal()[1:]
         remarks = [self._boundary(theta, x, weights, np.isnan(held["covariance"]))]
         remarks += [
             f"Column {name!r} lies so far from 0 that its coefficient may get no standard error; "
             "subtract its mean, or use em.bootstrap."
-            for name in compress(self.fixed, far)
+            for name in compress(X.columns, far)
         ]
         return " ".join(filter(None, remarks))
 
@@ -276,10 +286,10 @@ class LinearMixed(ExponentialFamily):
         """Is there a small part of the effects without which ℓ would be no lower?"""
         given = self._given(theta, x)
         data, root = given.data, given.root
-        terms = _terms(self.random)
+        terms = _terms(data.Z.columns)
         rounding = data.uncertainty(1e-7 * np.diag(deviations(theta.covariance)))
         nats = weights @ rounding / theta.noise_variance
-        if independence(theta.covariance) < 1e-12 and nats > 1e-4:
+        if independence(padded(theta.covariance)) < 1e-12 and nats > 1e-4:
             return (
                 "The random effects are so nearly linear in one another that float64's precision "
                 "may have stopped the fit short of the maximum, which may be on that boundary. "
@@ -294,11 +304,12 @@ class LinearMixed(ExponentialFamily):
 
         alone = np.eye(len(root))[:, :, None] * root
         none = needless(root)  # far from 0, a covariate hides that from each effect alone
-        zero = [term for j, term in enumerate(terms) if free[j, j] and (none or needless(alone[j]))]
-        thinnest = np.linalg.svd(data.Z.scaling @ root)[2][-1]
+        zero = [name for j, name in enumerate(terms) if free[j, j] and (none or needless(alone[j]))]
+        rank = np.count_nonzero(root.diagonal())
+        thinnest = np.linalg.svd(data.Z.scaling @ root)[2][rank - 1]
         if zero:
             what = f"a variance of 0 for the random effect of {' and of '.join(zero)}"
-        elif free.sum() > len(free) and needless(root @ np.outer(thinnest, thinnest)):
+        elif np.tril(free, -1).any() and needless(root @ np.outer(thinnest, thinnest)):
             what = "random effects that are linear in one another"
             if len(root) == 2:
                 sign = "−" if theta.covariance[0, 1] < 0 else "+"
@@ -311,13 +322,17 @@ class LinearMixed(ExponentialFamily):
         )
 
 
+def _root(covariance: Array) -> Array:
+    return np.linalg.cholesky(padded(covariance)) * varying(covariance)
+
+
 def _params(intercept: Array, slopes: Array, noise: Array, covariance: Array) -> Params:
     coefficients = np.append(intercept, slopes)
     return Params(coefficients=coefficients, covariance=covariance, noise_variance=noise[0])
 
 
 def _terms(columns: tuple) -> list[str]:
-    return ["intercept", *(c if isinstance(c, str) else f"column {c}" for c in columns)]
+    return ["intercept", *map(term, columns)]
 
 
 def _name(role: str, name: Any) -> Hashable:

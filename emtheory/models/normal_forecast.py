@@ -6,6 +6,7 @@ from emtheory._base.params import Params
 from emtheory._base.types import Array, Rng, Seed
 from emtheory._data.sequences import firsts
 from emtheory._numerics.kalman import predict
+from emtheory._numerics.normals import root_of
 
 
 class NormalForecast:
@@ -34,7 +35,7 @@ class NormalForecast:
         means, variances = [], []
         for _ in range(steps):
             mean, covariance = predict(mean, covariance, theta.transition, theta.state_covariance)
-            means.append(mean @ W.T)
+            means.append(expected_reading(theta, mean))
             variances.append((W @ covariance * W).sum(axis=2) + Sigma.diagonal())
         self.mean, self.variance = np.stack(means, axis=1), np.stack(variances, axis=1)
 
@@ -50,8 +51,13 @@ class NormalForecast:
         return "NormalForecast of {} sequences, {} steps and {} columns".format(*self.mean.shape)
 
 
+def expected_reading(theta: Params, z: Array) -> Array:
+    """The mean of x, given each row of z."""
+    return z @ theta.observation.T + theta.get("mean", 0)
+
+
 def normal_noise(covariance: Array, n: int, rng: Rng) -> Array:
-    return (np.linalg.cholesky(covariance) @ rng.normal(size=(n, covariance.shape[-1], 1)))[..., 0]
+    return (root_of(covariance) @ rng.normal(size=(n, covariance.shape[-1], 1)))[..., 0]
 
 
 def walk(theta: Params, first_states: Array, lengths: Array, rng: Rng) -> tuple[Array, Array]:
@@ -62,4 +68,4 @@ def walk(theta: Params, first_states: Array, lengths: Array, rng: Rng) -> tuple[
     z[first] = first_states
     for t in np.flatnonzero(~first).tolist():
         z[t] += A.dot(z[t - 1])
-    return z @ theta.observation.T + normal_noise(theta.observation_covariance, len(z), rng), z
+    return expected_reading(theta, z) + normal_noise(theta.observation_covariance, len(z), rng), z

@@ -1,12 +1,14 @@
 """Linear-Gaussian state-space models: factor analysis whose factors form a Markov chain."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from emtheory._base.errors import Degenerate
+from emtheory._base.errors import Degenerate, Unsuited
 from emtheory._base.params import Params
 from emtheory._base.types import Array, Data, Latent, Rng, Theta
 from emtheory._data.arrays import as_matrix, column, require, warn_of_unseen_pairs, whole
@@ -21,10 +23,11 @@ from emtheory._data.sequences import (
     sum_each,
     warn_of_single_steps,
 )
-from emtheory._fast.kalman import whiten
+from emtheory._fast.kalman import singular_log_likelihood, whiten
 from emtheory._numerics import collapse
+from emtheory._numerics.kalman import System
 from emtheory._numerics.multivariate_regression import maximum, slopes_of_Q
-from emtheory._numerics.normals import whitener
+from emtheory._numerics.normals import require_density, whitener
 from emtheory.constraints import Constraint, PositiveDefinite, Real
 from emtheory.derivation.axes import Axes
 from emtheory.derivation.inputs import checks_inputs
@@ -35,7 +38,7 @@ from emtheory.distributions.normal import log_density
 from emtheory.distributions.normal_chain import total_variance
 from emtheory.models import state_space_basis as basis
 from emtheory.models import state_space_moments as moments
-from emtheory.models.normal_forecast import NormalForecast, normal_noise, walk
+from emtheory.models.normal_forecast import NormalForecast, expected_reading, normal_noise, walk
 from emtheory.statistics import Moments, Statistics
 
 # Q is three regressions. Each has a statistic, its slopes and the covariance of its noise.
@@ -44,6 +47,14 @@ _REGRESSIONS = (
     ("readings", "observation", "observation_covariance"),
     ("first", "initial_mean", "initial_covariance"),
 )
+_SYSTEM = [name for _, *names in _REGRESSIONS for name in names]
+_NOTHING: Theta = MappingProxyType({})
+_NO_DENSITY = (
+    "with these variances of 0, some cell of x is known exactly before it is seen, so x has no "
+    "density. A series that is seen without error needs fresh noise from the state at every step, "
+    "the first included"
+)
+MOST_STATES = 1000  # each step of each sequence keeps several matrices of q × q
 
 
 @checks_inputs
@@ -54,18 +65,25 @@ class StateSpace(ExponentialFamily):
     θ is ``transition`` (q, q), ``state_covariance`` (q, q), ``observation`` (d, q),
     ``observation_covariance`` (d, d), ``initial_mean`` (q,) and ``initial_covariance`` (q, q). The
     last two describe the state at the first step. ``x`` is sequences, as for an `HMM`, so pass one
-    as ``[x]``. The posterior is a `NormalChain`. There is no intercept: centre x, unless the state
-    is meant to carry its level.
+    as ``[x]``. The posterior is a `NormalChain`.
 
     Any invertible map of the state leaves ℓ as it is, so most uses hold some of θ with `fix`. With
     nothing held, `fit` returns a ``state_covariance`` of I, and an ``observation`` whose columns
     are orthogonal in units of the noise, strongest first. One sequence has one first state, which
     cannot show a spread: a free ``initial_covariance`` then creeps towards 0, so hold it.
 
+    `fix` may hold any variance at exactly 0: for a series seen without error, a constant drift, a
+    lag of the state, or a known first state. EM cannot move the slopes of an equation that has no
+    noise, so each step then ends by maximising ℓ itself over those. There is then no ``log_joint``.
+
     Parameters
     ----------
     q : int
-        The size of the state.
+        The size of the state, at most 1,000.
+    mean : bool, optional
+        With True, θ gains ``mean`` (d,), which is added to every observation. With False there is
+        none. If it is not given there is none either, but a fit with a free ``transition`` and no
+        ``init`` is refused if a column's average is over 3 standard deviations from 0.
     observation_noise : "full" or "diag"
         The form of ``observation_covariance``.
     missing : bool
@@ -84,11 +102,18 @@ class StateSpace(ExponentialFamily):
     _: KW_ONLY
     observation_noise: str = "full"
     missing: bool = False
+    mean: bool | None = None
 
     units = "sequences"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "q", whole("q", self.q))
+        if self.q > MOST_STATES:
+            raise ValueError(
+                f"q is the size of the state, and at most {MOST_STATES:,}, not {self.q:,}"
+            )
+        if not isinstance(self.mean, bool | np.bool_ | None):
+            raise TypeError(f"mean is True or False, not {self.mean!r}; em.fix holds it at a value")
         if self.observation_noise not in ("full", "diag"):
             raise ValueError(
                 f"observation_noise is 'full' or 'diag', not {self.observation_noise!r}"
@@ -96,19 +121,22 @@ class StateSpace(ExponentialFamily):
 
     @property
     def constraints(self) -> Mapping[str, Constraint]:
-        return {
+        always = {
             "transition": Real(),
-            "state_covariance": PositiveDefinite(),
+            "state_covariance": PositiveDefinite(allow_zero=True),
             "observation": Real(),
-            "observation_covariance": PositiveDefinite(kind=self.observation_noise),
+            "observation_covariance": PositiveDefinite(
+                kind=self.observation_noise, allow_zero=True
+            ),
             "initial_mean": Real(),
-            "initial_covariance": PositiveDefinite(),
+            "initial_covariance": PositiveDefinite(allow_zero=True),
         }
+        return always | {"mean": Real()} if self.mean else always
 
     @property
     def axes(self) -> Axes:
         q = self.q
-        return {
+        always: Axes = {
             "transition": (q, q),
             "state_covariance": (q, q),
             "observation": ("column", q),
@@ -116,6 +144,7 @@ class StateSpace(ExponentialFamily):
             "initial_mean": (q,),
             "initial_covariance": (q, q),
         }
+        return {**always, "mean": ("column",)} if self.mean else always
 
     @property
     def partial_m_step(self) -> bool:  # type: ignore[override]
@@ -123,18 +152,26 @@ class StateSpace(ExponentialFamily):
         return self.missing
 
     def log_joint(self, theta: Params, x: Data, z: Latent) -> Array:
+        require_density(*_covariances(theta))
         z, lengths = join(z)
         W = theta.observation
         first = firsts(lengths)
         moves = z - np.roll(z, 1, axis=0) @ theta.transition.T
         steps = log_density(moves, np.zeros(self.q), theta.state_covariance)
         steps[first] = log_density(z[first], theta.initial_mean, theta.initial_covariance)
-        errors, _, _, constant = whiten(all_steps(x) - z @ W.T, W, theta.observation_covariance)
+        noise = _less_mean(theta, x) - z @ W.T
+        errors, _, _, constant = whiten(noise, W, theta.observation_covariance)
         steps += constant - np.nansum(errors**2, axis=1) / 2
         return sum_each(steps, lengths)
 
     def log_likelihood(self, theta: Params, x: Data) -> Array:
-        return sum_each(_smoothed(theta, x).smoother.log_steps, lengths_of(x))
+        if all(covariance.diagonal().all() for covariance in _covariances(theta)):
+            return sum_each(_smoothed(theta, x).smoother.log_steps, lengths_of(x))
+        system = System(*(theta[name] for name in _SYSTEM))
+        ell = singular_log_likelihood(_less_mean(theta, x), lengths_of(x), system)
+        if ell.min() > -1e12:
+            return ell
+        return sum_each(_smoothed(theta, x).smoother.log_steps, lengths_of(x))  # which may refuse
 
     def posterior(self, theta: Params, x: Data) -> NormalChain:
         return _smoothed(theta, x)
@@ -152,6 +189,14 @@ class StateSpace(ExponentialFamily):
     def maximize_free(self, theta: Params, s: Statistics, held: Mapping[str, Array]) -> Theta:
         return self._maximum(theta, s, held)
 
+    def pinned_entries(self, theta: Params) -> Mapping[str, Array]:
+        """Under the posterior, an equation with no noise holds exactly, at its present slopes."""
+        found: dict[str, Array] = {}
+        for _, slopes, noise in _REGRESSIONS:
+            exact = theta[noise].diagonal()[:, None] == 0
+            found |= _named(np.broadcast_to(exact, _slopes(theta, slopes).shape), theta, slopes)
+        return found
+
     def _maximum(self, theta: Theta, s: Statistics, held: Mapping[str, Array]) -> Params:
         new = {k: np.where(np.isnan(held[k]), theta[k], held[k]) for k in self.constraints}
         for name, slopes, noise in _REGRESSIONS:
@@ -159,12 +204,10 @@ class StateSpace(ExponentialFamily):
             loose = np.isnan(held[noise])
             if name == "readings" and self.observation_noise == "diag":
                 loose &= np.eye(d, dtype=bool)
-            free = np.isnan(held[slopes]).reshape(d, -1)
+            free = np.isnan(_slopes(held, slopes))
             if s[name].weight > 0 and (free.any() or loose.any()):
-                B, new[noise] = maximum(
-                    s[name], new[slopes].reshape(d, -1), new[noise], free, loose
-                )
-                new[slopes] = B.reshape(new[slopes].shape)
+                B, new[noise] = maximum(s[name], _slopes(new, slopes), new[noise], free, loose)
+                new |= _named(B, new, slopes)
                 _refuse_vanished(noise, new[noise], s[name], loose.diagonal())
         return Params(new)
 
@@ -177,7 +220,7 @@ class StateSpace(ExponentialFamily):
     def fill(self, theta: Params, x: Data, rng: Rng) -> Data:
         z, lengths = join(self.posterior(theta, x).sample(rng))
         Sigma = theta.observation_covariance
-        guess = z @ theta.observation.T + normal_noise(Sigma, len(z), rng)
+        guess = expected_reading(theta, z) + normal_noise(Sigma, len(z), rng)
         return split(moments.completed(all_steps(x), guess, Sigma), lengths)
 
     def forecast(self, theta: Params, x: Data, steps: int) -> NormalForecast:
@@ -193,6 +236,7 @@ class StateSpace(ExponentialFamily):
     def expected_log_joint(self, theta: Params, x: Data, q: Distribution) -> Array:
         if not isinstance(q, NormalChain):
             return super().expected_log_joint(theta, x, q)
+        require_density(*_covariances(theta))
         # The log joint at the mean, less half the variance of each standardised error.
         lengths = lengths_of(x)
         first = firsts(lengths)
@@ -227,9 +271,8 @@ class StateSpace(ExponentialFamily):
     def expected_score(self, theta: Params, s: Statistics) -> Theta:
         score = {}
         for name, slopes, noise in _REGRESSIONS:
-            B = theta[slopes].reshape(len(theta[noise]), -1)
-            along, score[noise] = slopes_of_Q(s[name], B, theta[noise])
-            score[slopes] = along.reshape(theta[slopes].shape)
+            along, score[noise] = slopes_of_Q(s[name], _slopes(theta, slopes), theta[noise])
+            score |= _named(along, theta, slopes)
         return score
 
     # What ℓ cannot tell apart.
@@ -261,47 +304,101 @@ class StateSpace(ExponentialFamily):
 
     def start(self, x: Data, rng: Rng) -> Params:
         """The state is x's leading principal components, and their changes are part noise."""
-        return basis.from_principal_components(x, self.q, rng)
+        return basis.from_principal_components(x, self.q, bool(self.mean), rng)
 
     def count_observations(self, x: Data) -> Array:
         seen = ~np.isnan(all_steps(x)).all(axis=1)
         return sum_each(seen.astype(int), lengths_of(x))
 
-    def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
+    def refuse_unfittable(self, x: Data, columns: Sequence | None, held: Theta = _NOTHING) -> None:
         warn_of_single_steps(x)
         rows = all_steps(x)
         unseen = np.isnan(rows).all(axis=0)
-        if unseen.any():
-            name = column(columns, int(unseen.argmax()))
-            raise ValueError(f"{name} of x is wholly missing; leave it out")
-        collapse.refuse_constant(rows, columns)
-        if self.observation_noise == "full" and not np.isnan(rows).any():
-            collapse.refuse_collinear(rows, columns)
-        if self.observation_noise == "full":
-            warn_of_unseen_pairs(rows, columns)
+        if not any(noise in held for *_, noise in _REGRESSIONS):  # which can give ℓ a maximum
+            if unseen.any():
+                name = column(columns, int(unseen.argmax()))
+                raise ValueError(f"{name} of x is wholly missing; leave it out")
+            collapse.refuse_constant(rows, columns)
+            if self.observation_noise == "full" and not np.isnan(rows).any():
+                collapse.refuse_collinear(rows, columns)
+            if self.observation_noise == "full":
+                warn_of_unseen_pairs(rows, columns)
+        if self.mean is None and np.isnan(held.get("transition", np.nan)).any():
+            _refuse_far_from_zero(np.where(unseen, 0, rows), columns)
 
     def remark_on_fit(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
     ) -> list[str]:
         Gamma, W, Sigma = theta.state_covariance, theta.observation, theta.observation_covariance
+        Omega = theta.initial_covariance
+        both = (Omega.diagonal() > 0) & (Gamma.diagonal() > 0)
+        free = np.isnan(held["initial_covariance"].diagonal())
         remarks = []
-        if _least_share(theta.initial_covariance, Gamma) < 1e-3:
+        if _least_share(Omega, Gamma, both & free) < 1e-3:
             remarks.append(
-                "initial_covariance is near 0 beside state_covariance, in some direction. A free "
-                "one goes there when the sequences are too few to show a spread of first states, "
-                "as one always is; hold it with em.fix. If it is held, check that initial_mean "
-                "suits x."
+                "initial_covariance is near 0 beside state_covariance, in some direction. It goes "
+                "there when the sequences are too few to show a spread of first states, as one "
+                "always is; hold it with em.fix, at 0 or at a vague value."
             )
-        if _least_share(Sigma, Sigma + W @ Gamma @ W.T) < 1e-4:
+        elif _least_share(Omega, Gamma, both) < 1e-3:
             remarks.append(
-                "observation_covariance is near 0 in some direction. If it keeps falling, the "
-                "maximum is at 0, which no step will reach; hold it with em.fix."
+                "initial_covariance is near 0 beside state_covariance, in some direction, so check "
+                "that initial_mean suits x."
+            )
+        free = np.isnan(held["observation_covariance"].diagonal())
+        if _least_share(Sigma, Sigma + W @ Gamma @ W.T, free) < 1e-4:
+            remarks.append(
+                "observation_covariance is near 0 in some direction, so the fit is on or next to a "
+                "boundary. If a series is seen without error, hold its variance at 0 with em.fix."
             )
         return remarks
 
 
+def _less_mean(theta: Params, x: Data) -> Array:
+    return all_steps(x) - theta.get("mean", 0)
+
+
+def _covariances(theta: Params) -> list[Array]:
+    return [theta[noise] for *_, noise in _REGRESSIONS]
+
+
+def _slopes(theta: Theta, name: str) -> Array:
+    """A regression's slopes as a matrix. Those of the readings end with the mean, if there is one."""
+    with_mean = name == "observation" and "mean" in theta
+    return np.column_stack([theta[name], theta["mean"]] if with_mean else [theta[name]])
+
+
+def _named(B: Array, theta: Theta, name: str) -> dict[str, Array]:
+    """The inverse of `_slopes`."""
+    if name == "observation" and "mean" in theta:
+        return {name: B[:, :-1], "mean": B[:, -1]}
+    return {name: B.reshape(np.shape(theta[name]))}
+
+
 def _smoothed(theta: Params, x: Data) -> NormalChain:
-    return NormalChain(x, **{name: theta[name] for _, *names in _REGRESSIONS for name in names})
+    if "mean" in theta:
+        x = split(_less_mean(theta, x), lengths_of(x))
+    system = {name: theta[name] for name in _SYSTEM}
+    if theta.observation_covariance.diagonal().all():
+        return NormalChain(x, **system)
+    with suppress(np.linalg.LinAlgError):
+        q = NormalChain(x, **system)
+        if q.smoother.log_steps.min() > -1e12:  # or else a variance was 0 but for rounding
+            return q
+    raise ValueError(_NO_DENSITY)
+
+
+def _refuse_far_from_zero(rows: Array, columns: Sequence | None) -> None:
+    """The state would have to carry the mean, which drags the transition towards 1."""
+    centre, sd = np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)
+    far = (abs(centre) > 3 * sd) & (sd > 0)
+    if far.any():
+        j = int(far.argmax())
+        raise Unsuited(
+            f"{column(columns, j)} of x lies {abs(centre[j]) / sd[j]:.3g} standard deviations from "
+            "0, which would drag a free transition towards 1. Pass mean=True to fit its mean, or "
+            "mean=False if the state is meant to carry it"
+        )
 
 
 def _refuse_vanished(name: str, noise: Array, uv: Moments, loose: Array) -> None:
@@ -318,6 +415,9 @@ def _refuse_vanished(name: str, noise: Array, uv: Moments, loose: Array) -> None
             )
 
 
-def _least_share(part: Array, whole: Array) -> float:
-    white = whitener(whole)
-    return float(np.linalg.eigvalsh(white @ part @ white.T)[0])
+def _least_share(part: Array, whole: Array, among: Array) -> float:
+    if not among.any():
+        return np.inf
+    block = np.ix_(among, among)
+    white = whitener(whole[block])
+    return float(np.linalg.eigvalsh(white @ part[block] @ white.T)[0])

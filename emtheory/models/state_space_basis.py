@@ -3,7 +3,7 @@
 from itertools import combinations_with_replacement, product
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, null_space
 
 from emtheory._base import scaling
 from emtheory._base.params import Params
@@ -29,7 +29,7 @@ def in_basis(theta: Params, M: Array) -> Params:
 def flat_directions(theta: Params) -> list[Theta]:
     A, Gamma, W = theta.transition, theta.state_covariance, theta.observation
     d, q = W.shape
-    sd = scaling.deviations(Gamma)
+    sd = scaling.deviations(scaling.padded(Gamma))
     changes = []
     for a, b in product(np.eye(q), repeat=2):
         E = np.outer(a * sd, b / sd)  # the derivative of `in_basis` at M = I, along E
@@ -41,10 +41,13 @@ def flat_directions(theta: Params) -> list[Theta]:
             "initial_covariance": E @ theta.initial_covariance + theta.initial_covariance @ E.T,
         }
         changes.append(change)
-    unseen = np.linalg.svd(whitener(theta.observation_covariance) @ W * sd)[2][d:] * sd
+    white = whitener(scaling.padded(theta.observation_covariance))
+    unseen = np.linalg.svd(white @ W * sd)[2][d:] * sd
     for a, b in combinations_with_replacement(unseen, 2):
         X = np.outer(a, b) + np.outer(b, a)
         changes.append({"state_covariance": X - A @ X @ A.T, "initial_covariance": X})
+    if "mean" in theta:  # a part of the state that never decays can stand in for the mean
+        changes += [{"initial_mean": v, "mean": -W @ v} for v in null_space(A - np.eye(q)).T]
     still = {name: np.zeros_like(value) for name, value in theta.items()}
     return [still | change for change in changes]
 
@@ -66,9 +69,11 @@ def matching(theta: Params, z: Array, reference: Params, target: Array) -> Array
     return np.linalg.solve(theirs, left @ right @ own)
 
 
-def from_principal_components(x: Data, q: int, rng: Rng) -> Params:
+def from_principal_components(x: Data, q: int, centred: bool, rng: Rng) -> Params:
     """A start. Where x has fewer than q columns, the rest of the state is random."""
     y = _interpolated(all_steps(x))
+    mean = {"mean": y.mean(axis=0)} if centred else {}
+    y -= mean.get("mean", 0)
     first = firsts(lengths_of(x))
     d = y.shape[1]
     extra = max(q - d, 0)
@@ -88,6 +93,7 @@ def from_principal_components(x: Data, q: int, rng: Rng) -> Params:
         observation_covariance=np.diag(sd**2 * left * rng.uniform(0.1, 0.9, d)),
         initial_mean=np.pad(z[first].mean(axis=0), (0, extra)),
         initial_covariance=np.diag(noise + np.pad(z[first].var(axis=0), (0, extra))),
+        **mean,
     )
     # `fix` may hold the state in the units of x, or its noise at 1. Some starts suit each.
     return in_basis(theta, np.diag(np.resize(sd, q) if rng.random() < 0.6 else noise**-0.5))

@@ -6,11 +6,13 @@ import numpy as np
 
 from emtheory._base.errors import MissingMethod
 from emtheory._base.params import Params
+from emtheory._base.scaling import padded
 from emtheory._base.types import Array, Data, Latent
 from emtheory._data.sequences import all_steps, firsts, join, lengths_of, sum_each
 from emtheory._fast.kalman import patterns
 from emtheory._numerics.normals import is_diagonal, whitener
 from emtheory.distributions import Distribution, NormalChain
+from emtheory.models.normal_forecast import expected_reading
 from emtheory.statistics import Moments, Statistics
 
 
@@ -59,7 +61,7 @@ def _rows(theta: Params | None, x: Array, z: Array, first: Array) -> dict[str, t
         counted[gaps.all(axis=1)] = False
         x = np.where(counted[:, None], x, 0)
         if theta is not None:
-            x = completed(x, z @ theta.observation.T, theta.observation_covariance)
+            x = completed(x, expected_reading(theta, z), theta.observation_covariance)
         elif gaps[counted].any():
             raise MissingMethod(
                 "the statistics of a partly seen row need θ; use `statistics_given`"
@@ -121,5 +123,5 @@ def _spread_of_gaps(theta: Params, x: Array, w: Array, V: Array) -> Array:
 def _on_the_seen(Sigma: Array, seen: Array) -> Array:
     """The slopes of every cell's noise on that of the seen cells."""
     # `Conditioned` could serve here, but makes a short sequence's E-step a third slower.
-    white = whitener(Sigma[np.ix_(seen, seen)])
+    white = whitener(padded(Sigma[np.ix_(seen, seen)]))
     return Sigma[:, seen] @ white.T @ white

@@ -311,6 +311,16 @@ def test_an_alternative_may_read_more_columns_than_the_null():
     assert selection.best.model == SLOPES and "'age'" in selection.left_out[0][1]
 
 
+def test_two_rows_a_group_are_enough_if_their_times_vary():
+    g = np.random.default_rng(5)
+    i = np.repeat(np.arange(70), 2)
+    t = np.tile([0, 1], 70) * g.uniform(0.2, 4, 140)
+    y = g.normal(0, 2, 70)[i] + (1 + g.normal(size=70))[i] * t + g.normal(size=140)
+    result = em.fit(SLOPES, pd.DataFrame({"g": i, "t": t, "y": y}), rng=0)
+    # The top of the profiled likelihood, from dense algebra and SciPy's optimiser.
+    assert result.converged and result.log_likelihood == approx(-326.47160, abs=1e-4)
+
+
 def test_many_groups():
     """Enough of them that the fit starts on a sample."""
     x = pd.concat([SLEEP.assign(g=SLEEP.g + 18 * k) for k in range(120)])

@@ -222,7 +222,7 @@ def test_a_free_fit_comes_in_a_standard_basis_and_is_matched_back():
 
 
 def test_one_sequence_drives_a_free_initial_covariance_to_zero_and_the_message_says_so():
-    result = em.fit(StateSpace(1), [NILE], restarts=1, rng=0)
+    result = em.fit(StateSpace(1, mean=False), [NILE], restarts=1, rng=0)
     assert result.theta.initial_covariance < 1e-3 * result.theta.state_covariance
     assert "initial_covariance is near 0" in result.message
     assert result.n_parameters == 5
@@ -323,7 +323,7 @@ def test_the_reports(tmp_path):
 
 
 def test_a_small_fit_does_not_load_numba():
-    fit = "em.fit(em.models.StateSpace(1), [em.datasets.nile()], max_iter=2, tol=0)"
+    fit = "em.fit(em.models.StateSpace(1, mean=True), [em.datasets.nile()], max_iter=2, tol=0)"
     code = f"import sys, emtheory as em; {fit}; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -30,7 +30,7 @@ def problem(name):
     theta = em.Params(reference["params"])
     known = {k: v for k, v in theta.items() if k not in reference["options"]["free"]}
     model = em.models.StateSpace(
-        len(theta.transition), observation_noise="diag", missing=bool(np.isnan(x).any())
+        len(theta.transition), observation_noise="diag", missing=bool(np.isnan(x).any()), mean=False
     )
     return reference, em.fix(model, **known), theta, [x]
 
