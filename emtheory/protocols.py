@@ -40,7 +40,7 @@ class Advice(Protocol):
     def refuse_unfittable(self, x: Data, columns: Sequence | None) -> None:
         """Raise a ValueError if ℓ has no maximum for x. ``columns`` are a frame's names.
 
-        It is skipped if `fix` holds a variance, unless it takes ``held``, the values given to `fix`.
+        It is skipped if `fix` holds a variance, unless it takes ``held``, the values `fix` got.
         """
 
     def remark_on_fit(

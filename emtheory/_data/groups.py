@@ -12,6 +12,7 @@ from emtheory._base.types import Array, Data
 from emtheory._data.arrays import LARGEST, as_floats, as_frame, as_native, is_category, names
 
 MOST_LEVELS = 1000  # each is a column of the design
+_NUMBER = r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*"
 
 
 class Columns(tuple):
@@ -218,7 +219,7 @@ def _numbers(table: Data, name: Hashable) -> Array:
 
 
 def _levels(table: Data, name: Hashable) -> tuple:
-    """The levels that occur, in a category's own order or else ascending. Numbers have none."""
+    """The levels that occur, in a category's own order or ascending. Numbers have none."""
     column = _pick(table, name)
     if isinstance(column, np.ndarray) or column.dtype.is_numeric():
         return ()
@@ -257,14 +258,12 @@ def _plain(level: Any) -> Any:
 
 def _refuse_numbers_as_text(levels: tuple, name: Hashable) -> None:
     """One "?" in a CSV file makes text of a whole column of measurements."""
-    words = [
-        level for level in levels if not re.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", level)
-    ]
+    words = [level for level in levels if not re.fullmatch(_NUMBER, level)]
     if len(levels) - len(words) > len(words):
         such_as = f", and also {words[0]!r}" if words else ""
         raise TypeError(
-            f"column {name!r} holds numbers as text{such_as}. Convert it to numbers for a slope, or "
-            "to a category for contrasts"
+            f"column {name!r} holds numbers as text{such_as}. Convert it to numbers for a slope, "
+            "or to a category for contrasts"
         )
 
 

@@ -363,7 +363,7 @@ def _covariances(theta: Params) -> list[Array]:
 
 
 def _slopes(theta: Theta, name: str) -> Array:
-    """A regression's slopes as a matrix. Those of the readings end with the mean, if there is one."""
+    """A regression's slopes as a matrix. Those of the readings end with any mean."""
     with_mean = name == "observation" and "mean" in theta
     return np.column_stack([theta[name], theta["mean"]] if with_mean else [theta[name]])
 
