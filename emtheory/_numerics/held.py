@@ -135,6 +135,20 @@ def holds_a_zero_variance(constraints: Mapping[str, Constraint]) -> bool:
     )
 
 
+def require_movable(constraints: Mapping[str, Constraint], init: Params) -> Params:
+    """EM cannot leave a variance of 0, so only a held one may start there."""
+    for name, held in held_values(constraints, init).items():
+        c = unheld(constraints.get(name, Constraint()))
+        if isinstance(c, PositiveDefinite) and c.allow_zero:
+            stuck = (init[name] == 0) & np.isnan(held) & np.eye(held.shape[-1], dtype=bool)
+            if stuck.any():
+                raise ValueError(
+                    f"init: {entry(name, np.argwhere(stuck)[0])} is 0, which no step can leave; "
+                    "start it higher, or hold it with em.fix"
+                )
+    return init
+
+
 def held_values(constraints: Mapping[str, Constraint], theta: Params) -> dict[str, Array]:
     """θ with NaN at every entry that is not held."""
     found = {}

@@ -13,7 +13,8 @@ def as_rows(uv: Moments, B: Array) -> tuple[Array, Array]:
     The mean keeps a row to itself, so an offset is never squared. If B has a column to spare, that
     is an intercept, and u gains the number 1.
     """
-    sd = np.sqrt(uv.covariance.diagonal().clip(1e-300))
+    # A constant column has a spread of rounding error, whose correlations would be nonsense.
+    sd = np.sqrt(uv.covariance.diagonal().clip((1e-12 * uv.mean) ** 2 + 1e-300))
     values, axes = np.linalg.eigh((uv.covariance / sd / sd[:, None]).clip(-1, 1))
     rows = np.vstack([uv.mean, (axes * np.sqrt(values.clip(0))).T * sd])
     u, v = rows[:, : -len(B)], rows[:, -len(B) :]

@@ -12,7 +12,7 @@ from emtheory._base.params import Params, columns_of, with_columns
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Seed, Theta
 from emtheory._data.arrays import lying_down, matched, whole
-from emtheory._numerics.held import impose
+from emtheory._numerics.held import impose, require_movable
 from emtheory.algorithms import EM, Anderson
 from emtheory.algorithms.base import Algorithm
 from emtheory.algorithms.online import OnlineEM
@@ -165,7 +165,9 @@ def no_lower_than(smaller: Fit, larger: Fit, x: Data, **options: Any) -> Fit:
     return again if better and again.reason != "degenerate" else larger
 
 
-def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm, init: Theta | None) -> Problem:
+def _problem(
+    model: Model, x: Data, sample_weight: Any, algorithm: Algorithm, init: Theta | None
+) -> Problem:
     require_model(model)
     by_rows = model.units != "groups"
     if is_dask(x):
@@ -203,7 +205,8 @@ def _problem(model: Model, x: Data, sample_weight: Any, algorithm: Algorithm, in
 
 def _given(problem: Problem, init: Theta) -> Params:
     model = problem.model
-    return checked_inputs(model, impose(model.constraints, init), problem.x, "init")[0]
+    theta, _ = checked_inputs(model, impose(model.constraints, init), problem.x, "init")
+    return require_movable(model.constraints, theta)
 
 
 def _result(runs: list[Run], ends: list[float], in_order: bool) -> Fit:

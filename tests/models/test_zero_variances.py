@@ -78,6 +78,27 @@ def test_a_constant_drift_is_the_mean_step(from_init):
     assert (result.n_parameters, "near 0" in result.message) == (2, False)
 
 
+def test_a_constant_drift_under_noise():
+    g = np.random.default_rng(0)
+    y = g.normal(0.5, 1, 100).cumsum() + g.normal(size=100)
+    known = {k: v for k, v in drifting()[0].held.items() if k != "observation_covariance"}
+    result = em.fit(em.fix(StateSpace(2), **known), [y], restarts=3, rng=0)
+
+    def cost(p):
+        Gamma, Sigma = np.diag([np.exp(p[1]), 0]), [[np.exp(p[2])]]
+        new = {"state_covariance": Gamma, "observation_covariance": Sigma}
+        return -dense(result.theta.replace(initial_mean=[0, p[0]], **new), y)
+
+    assert result.converged
+    assert result.log_likelihood == approx(-optimize.minimize(cost, [0.5, 0, 0]).fun, abs=1e-6)
+
+
+def test_a_free_variance_cannot_start_at_zero():
+    init = {"coefficients": [250], "covariance": [[0]], "noise_variance": 600}
+    with pytest.raises(ValueError, match=r"covariance\[0, 0\] is 0, which no step can leave"):
+        em.fit(LinearMixed(0, group=2), em.datasets.sleepstudy(), init=init)
+
+
 def test_the_reports_on_a_fit_with_zeros(tmp_path):
     model, y = drifting()
     result = em.fit(model, [y], restarts=1, rng=0)
