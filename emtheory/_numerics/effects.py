@@ -135,7 +135,6 @@ class Conditioned:
             ways = np.eye(q * q).reshape(-1, q, q)
         else:
             movable = np.count_nonzero(np.nan_to_num(held), axis=1) == 0
-            movable &= self.root.any(axis=1)  # a variance of 0 has nothing to rescale
             ways = (movable[:, None] * scaling.T)[:, :, None] * self.root[:, None, :]
         pulls = x.products(data.Z.standard, residuals[:, None]) @ u.mT
         bends = np.tensordot(data.gram, second, (0, 0))

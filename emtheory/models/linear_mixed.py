@@ -35,6 +35,11 @@ class RandomEffects(MultivariateNormal):
         self._root, self.covariance = root, root @ root.mT
         self.mean, self.groups = mean, groups
 
+    def log_prob(self, z: Array) -> Array:
+        if not self._root.any(axis=-1).all():
+            raise ValueError("effects with a variance of 0 have moments and draws, but no density")
+        return super().log_prob(z)
+
 
 @checks_inputs
 @dataclass(frozen=True, repr=False)

@@ -222,6 +222,8 @@ def test_a_random_slope_with_no_random_intercept(algorithm):
     assert errors[:2] == approx(np.sqrt(top.hess_inv.diagonal()[:2]), rel=0.1)
     assert not model.simulate(result.theta, x, 0)[1][:, 0].any()
     assert not result.posterior(x).mean[:, 0].any()
+    with pytest.raises(ValueError, match="no density"):
+        result.posterior(x).entropy()
 
 
 def test_the_mean_of_a_series_is_fitted_with_the_rest():
