@@ -67,7 +67,8 @@ class Race:
         while True:
             steps += 2
             self.field.advance(alive, min(steps, course.options.max_iter))
-            best = max(self.to_beat, *(trace[-1] for trace in traces if trace))
+            # Among those still running, since rounding can leave a dropped twin a little higher.
+            best = max(self.to_beat, *(traces[i][-1] for i in alive))
             alive = self._distinct([i for i in alive if _reach(traces[i]) >= best > -np.inf])
             if steps % heat == 0:
                 alive = alive[: max(len(alive) // 2, finalists)]

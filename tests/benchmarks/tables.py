@@ -124,7 +124,7 @@ def easy():
     """On seeds that neither the suite nor `make thorough` uses."""
     yield "Problems", "Missed by over half a nat", "Median time, s", "Total time, s"
     missed, times = 0, []
-    for seed in range(10_000, 10_200):
+    for seed in range(20_000, 20_200):
         problem = planted.easy(seed)
         seconds, result = _timed(partial(problem.fit, rng=seed))
         missed += planted.shortfall(problem, result) > 0.5

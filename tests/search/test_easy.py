@@ -7,6 +7,7 @@ from tests.search.easy import easy, shortfall
 
 # A planted problem is made from its seed, so that a failure can be run again by its number.
 SEEDS = range(10, 46) if settings.default.derandomize else range(400)
+SEEDS = [*SEEDS, 10_015]  # its ℓ is so large that rounding decides which of two equal starts leads
 
 
 @pytest.mark.parametrize("seed", SEEDS)
