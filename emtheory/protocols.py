@@ -17,6 +17,16 @@ class Spike(str):
     """A remark that part of θ rests on too few rows to be trusted. It sets `Fit.spike`."""
 
 
+class Empty(str):
+    """Words about ``components`` that have no rows, though they might have had some."""
+
+    components: Sequence[int] = ()
+
+    def about(self, components: Sequence[int]) -> "Empty":
+        self.components = components
+        return self
+
+
 class Symmetry(Protocol):
     """For a model whose ℓ is the same at several θ. If only the order of components is free,
     naming an axis ``"component"`` in ``axes`` is enough."""
@@ -50,6 +60,19 @@ class Advice(Protocol):
 
         ``held`` is shaped like θ, with NaN at the entries that `fix` has left free. If the data are
         on disk or on Dask, ``x`` is only their first rows.
+        """
+
+
+class Comparable(Protocol):
+    """For a model or a family, so that `select` and the ratio test can refuse unlike ℓ."""
+
+    #: ``"density"`` or ``"mass"``, if ℓ is that of every column of x.
+    measure: str
+
+    def measures(self, columns: Sequence) -> Sequence[str]:
+        """The same for each column, with ``"given"`` for one that ℓ does not describe.
+
+        ``columns`` are names or positions. Two models can be compared if their words agree.
         """
 
 
@@ -169,7 +192,7 @@ OPTIONAL = frozenset(
     name
     for protocol in (
         *(Symmetry, Advice, Batches, Accelerated, Fixable, Scored, Imputable, FurtherLatents),
-        *(FamilySymmetry, FamilyAdvice, FamilyPredictions, FamilySpeed),
+        *(Comparable, FamilySymmetry, FamilyAdvice, FamilyPredictions, FamilySpeed),
     )
     for name in vars(protocol)
     if not name.startswith("_")

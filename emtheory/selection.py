@@ -8,11 +8,10 @@ from typing import Any
 from emtheory._base import tables
 from emtheory._base.errors import ConvergenceWarning
 from emtheory._base.types import Data
+from emtheory.derivation.measures import require_comparable
 from emtheory.derivation.model import Model
 from emtheory.fitting.fit import fit_quietly, no_lower_than
-from emtheory.fitting.fix import unfixed
 from emtheory.fitting.result import Fit
-from emtheory.models.composed import Composed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -76,8 +75,8 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
 
     A model is left out if it collapses from every start, since a collapse can make the likelihood
     as large as you like, or if it cannot be fitted to these data at all. A fit in which
-    a component rests on very few rows is compared, but is marked. The models must describe the same
-    columns: a regression's ℓ leaves out its covariates, so it cannot be set beside a joint one.
+    a component rests on very few rows is compared, but is marked. Unlike likelihoods are refused:
+    those of different columns, such as a regression's and a joint one, or a mass and a density.
 
     A model that ends below a smaller one of its kind is started again from the smaller's fit.
 
@@ -92,7 +91,7 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
     GaussianMixture(2)
     """
     models = list(models)
-    require_comparable(models)
+    require_comparable(models, x)
     fits = []
     left_out = []
     for model in models:
@@ -118,12 +117,3 @@ def select(models: Iterable[Model], x: Data, **options: Any) -> Selection:
     if not selection.best.converged:
         warnings.warn(selection.best.message, ConvergenceWarning, stacklevel=2)
     return selection
-
-
-def require_comparable(models: Sequence[Model]) -> None:
-    """Only a model that is made from a family says what its ℓ describes."""
-    inner = map(unfixed, models)
-    kinds = {model.describes(): model for model in inner if isinstance(model, Composed)}
-    if len(kinds) > 1:
-        each = "; ".join(f"{model!r} describes {kind}" for kind, model in kinds.items())
-        raise ValueError(f"these likelihoods cannot be compared: {each}")

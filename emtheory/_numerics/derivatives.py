@@ -59,9 +59,27 @@ class Frame:
         self.basis = (basis * steps)[:, inside]
         self.room = (room / steps)[inside]
         self.on_boundary = ~self.basis.any(axis=1) & _bounded(constraints, theta)
+        # Those among them that f cannot feel at all, such as the row of a state that is never left.
+        self.idle = self.on_boundary & ~self._felt(constraints, f)
         # This balances the rounding error of a second difference against its truncation error.
         self.h = 10 * (np.finfo(float).eps * (1 + abs(f(theta)))) ** 0.25
         self._round()
+
+    def _felt(self, constraints: Mapping[str, Constraint], f: Function) -> Array:
+        """The entries that were taken to be on a boundary, and of which f feels a long step."""
+        theta, centre = self.theta, f(self.theta)
+        stuck = unflatten(self.on_boundary, theta)
+        felt = {name: np.zeros(value.shape, dtype=bool) for name, value in theta.items()}
+        for name, value in theta.items():
+            c = constraints.get(name, Real())
+            for direction, _ in c.directions(value):
+                moved = direction != 0
+                if stuck[name][moved].any():
+                    step = direction * max(abs(value[moved]).max(), 1) / 100
+                    ends = [end for end in (value + step, value - step) if not c.violation("", end)]
+                    changes = (abs(f(theta.replace(**{name: end})) - centre) for end in ends)
+                    felt[name] |= moved & (not next(changes, np.inf) < 1e-6)
+        return flatten(felt)
 
     def at(self, step: Array) -> Params:
         self.tick()

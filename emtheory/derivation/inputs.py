@@ -10,6 +10,7 @@ import numpy as np
 from emtheory._base.params import Params, columns_of, is_vouched_for, stored, vouch_for
 from emtheory._base.types import Data, Theta
 from emtheory._data.arrays import matched
+from emtheory._data.frames import chosen
 from emtheory._data.groups import Groups
 from emtheory.constraints import violation
 from emtheory.derivation.axes import axes_for, expected_shape, width
@@ -46,7 +47,7 @@ def checked_inputs(
     """
     theta = theta if isinstance(theta, Params) else Params(theta)
     prepared = isinstance(x, Groups)
-    x = model.prepare(matched(x, columns_of(theta)))
+    x = model.prepare(as_fitted(model, theta, x))
     if isinstance(x, Groups):
         x = x.as_fitted(columns_of(theta), prepared)
     problem = _wrong_shape(model, theta, x)
@@ -56,6 +57,15 @@ def checked_inputs(
         raise ValueError(f"{argument}: {problem}")
     vouch_for(theta, model)
     return theta, x
+
+
+def as_fitted(model: Any, theta: Theta, x: Data) -> Data:
+    """The columns of x that θ was fitted to, in their order. Absent labels count as unknown."""
+    columns = columns_of(theta)
+    if getattr(model, "labelled", False) and hasattr(model, "with_labels"):
+        x = model.with_labels(theta, x)
+    # A model of groups picks its own columns, and `simulate` hands the others back.
+    return matched(x if model.units == "groups" else chosen(x, columns), columns)
 
 
 def _wrong_shape(model: Any, theta: Params, x: Data) -> str | None:

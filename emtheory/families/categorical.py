@@ -91,6 +91,7 @@ class Categorical(Family):
 
     gaps = "skipped"
     separable = True
+    measure = "mass"
 
     def __post_init__(self) -> None:
         given, named = self.levels, self.column_names

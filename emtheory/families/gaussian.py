@@ -78,6 +78,7 @@ class Gaussian(Family):
 
     gaps = "latent"
     axes = {"means": ("component", "column"), "covariances": ("component", "column", "column")}
+    measure = "density"
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, CovariancePrior | None):

@@ -13,6 +13,7 @@ from emtheory._base.types import Array, Rng, Theta
 from emtheory._data.arrays import whole
 from emtheory.constraints import Constraint
 from emtheory.derivation.axes import Axes, OfColumn, within
+from emtheory.derivation.measures import measures
 from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.families import blanks
 from emtheory.families.base import Family
@@ -169,6 +170,9 @@ class Independent(Family):
     @property
     def constraints(self) -> Mapping[str, Constraint]:
         return self._joined(p.family.constraints for p in self.layout)
+
+    def measures(self, columns: Sequence) -> Sequence[str]:
+        return [kind for p in self.layout for kind in measures(p.family, columns[p.at])]
 
     def _joined(self, each: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         return {k: v for p, named in zip(self.layout, each) for k, v in p.shown(named).items()}

@@ -40,6 +40,7 @@ class Regression(Family):
         "variances": ("component",),
     }
     support = Response()
+    measure = "density"
 
     def log_density(self, theta: Params, x: Array) -> Array:
         # About a middling row, since far from zero, rounding each row's line would make ℓ jitter.

@@ -60,6 +60,7 @@ class StudentT(Family):
     }
     gaps = "latent"
     has_latents = True
+    measure = "density"
 
     def __post_init__(self) -> None:
         if self.df is not None and not 0 < self.df < np.inf:

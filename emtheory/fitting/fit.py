@@ -26,7 +26,7 @@ from emtheory.fitting.nesting import embedded
 from emtheory.fitting.result import Fit
 from emtheory.fitting.run import Options, Run
 from emtheory.fitting.search import search
-from emtheory.protocols import Spike
+from emtheory.protocols import Empty, Spike
 
 
 def fit(
@@ -83,7 +83,8 @@ def fit(
     Warns
     -----
     ConvergenceWarning
-        If the run that is returned did not converge, or if any run's objective fell.
+        If the run that is returned did not converge, if any run's objective fell, or if ``init``
+        may be why a component is empty.
 
     Examples
     --------
@@ -138,9 +139,12 @@ def fit_quietly(
             ends = [runs[0].end]
         else:
             runs, ends = search(problem, options, restarts, not searching, near)
-    result = _result(runs, ends, in_order=init is None)
+    result, remarks = _result(runs, ends, in_order=init is None)
 
     if not result.converged and (tol > 0 or result.reason not in ("max_iter", "passes")):
+        return result, result.message
+    # The search would have tried an empty component elsewhere, but one run cannot.
+    if init is not None and result.converged and any(isinstance(r, Empty) for r in remarks):
         return result, result.message
     for run in runs:
         if run.reason == "decreased":
@@ -209,7 +213,7 @@ def _given(problem: Problem, init: Theta) -> Params:
     return require_movable(model.constraints, theta)
 
 
-def _result(runs: list[Run], ends: list[float], in_order: bool) -> Fit:
+def _result(runs: list[Run], ends: list[float], in_order: bool) -> tuple[Fit, list[str]]:
     run, problem, model = runs[0], runs[0].problem, runs[0].problem.model
     symmetry = relabelling(model, run.state.theta) if in_order else Params
 
@@ -226,7 +230,7 @@ def _result(runs: list[Run], ends: list[float], in_order: bool) -> Fit:
     if spikes:
         message += f" {_about_a_spike(spikes[0], runs, objective, len(ends))}".rstrip()
     heights = np.sort(ends)[::-1]
-    return Fit(
+    result = Fit(
         model=model,
         theta=theta,
         log_likelihood=run.trace[-1]
@@ -247,6 +251,7 @@ def _result(runs: list[Run], ends: list[float], in_order: bool) -> Fit:
         spike=bool(spikes),
         frequencies=problem.units.are_frequencies,
     )
+    return result, remarks
 
 
 def _about_a_spike(spike: str, runs: list[Run], objective: str, starts: int) -> str:

@@ -28,6 +28,7 @@ from emtheory.derivation.model import ExponentialFamily, Model, has_statistics, 
 from emtheory.derivation.shortcuts import defines, only_if
 from emtheory.derivation.steps import in_turn, steps_of
 from emtheory.distributions import Distribution
+from emtheory.protocols import Empty
 from emtheory.statistics import Statistics
 
 
@@ -184,6 +185,21 @@ class Fixed(Model):
         constraints = [self.model.constraints.get(name) for name in self.held]
         if not any(isinstance(c, Positive | PositiveDefinite) for c in constraints):
             self.model.refuse_unfittable(x, columns)
+
+    @only_if(lambda self: defines(self.model, "degenerate"))
+    def degenerate(self, theta: Params, x: Data) -> str | None:
+        """A free component never needs to be empty, since it could share another's rows as its
+        copy. If held values forbid that, its best weight may be 0, which is only a boundary."""
+        found = self.model.degenerate(theta, x)
+        if not isinstance(found, Empty):
+            return found
+        empty = list(found.components)
+        differ = np.zeros((len(empty), self.model.K), dtype=bool)
+        for name, held in held_values(self.constraints, Params(theta)).items():
+            if name in self.held:
+                apart = abs(held[empty, None] - theta[name]) > 0
+                differ |= apart.reshape(*differ.shape, -1).any(axis=2)
+        return None if np.delete(differ, empty, axis=1).all() else found
 
     def relabelling(self, theta: Params) -> Callable[[Params], Theta]:
         """Components keep their order."""

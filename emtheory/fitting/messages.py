@@ -65,7 +65,7 @@ def ending(
                 "With too few draws a step, the noise never dies down. Raise draws or max_iter."
             )
         case _:
-            remedy = remark or "Raise max_iter, or go on from init=result.theta."
+            remedy = f"{remark} Raise max_iter, or go on from init=result.theta.".strip()
             if isinstance(run.options.algorithm, EM):
                 remedy += " em.Anderson() may be faster."
     return f"Not converged after {steps} steps. {remedy}"

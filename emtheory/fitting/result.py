@@ -3,7 +3,7 @@
 import os
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from emtheory._base import tables
 from emtheory._base.errors import NOT_FREQUENCIES, InformationWarning
 from emtheory._base.params import Params, columns_of
 from emtheory._base.types import Array, Data
-from emtheory._data.frames import chosen
 from emtheory._numerics.coordinates import Coordinates
 from emtheory.derivation.inputs import checked_inputs
 from emtheory.derivation.model import Model, checked_posterior
@@ -22,7 +21,7 @@ from emtheory.derivation.symmetry import flat_directions
 from emtheory.distributions import Distribution
 
 if TYPE_CHECKING:
-    from emtheory.inference.summary import Summary
+    from emtheory.inference.summary import Estimate, Summary
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -126,7 +125,6 @@ class Fit:
 
         A frame's columns are matched by name, and any others are ignored.
         """
-        x = chosen(x, columns_of(self.theta))
         return checked_posterior(self.model, *checked_inputs(self.model, self.theta, x))
 
     def summary(
@@ -145,6 +143,24 @@ class Fit:
         from emtheory.inference.summary import summarise
 
         return summarise(self, x, level, sample_weight, progress)
+
+    def estimate(
+        self,
+        f: Callable[[Params], ArrayLike],
+        x: Data,
+        *,
+        sample_weight: ArrayLike | None = None,
+        progress: bool | None = None,
+    ) -> "Estimate":
+        """f(θ) and its standard error by the delta method, from the data that were fitted.
+
+        ``f`` is smooth, and returns a number or an array. The error is NaN if f depends on an entry
+        that is on a boundary, or is not identified. For an interval that stays in range, estimate a
+        logarithm or a logit, and carry the ends back.
+        """
+        from emtheory.inference.summary import estimate
+
+        return estimate(self, f, x, sample_weight, progress)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the whole fit, but not the data, for `load`. The file is replaced in one step."""

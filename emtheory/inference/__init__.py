@@ -10,11 +10,12 @@ from emtheory.inference.standard import (
     information,
     standard_errors,
 )
-from emtheory.inference.summary import Summary
+from emtheory.inference.summary import Estimate, Summary
 
 __all__ = [
     "Bootstrap",
     "Covariance",
+    "Estimate",
     "Information",
     "Pooled",
     "RatioTest",

@@ -9,15 +9,14 @@ import numpy as np
 from scipy.differentiate import jacobian
 
 from emtheory._base.errors import NOT_FREQUENCIES, Degenerate, Unavailable
-from emtheory._base.params import Params, columns_of
+from emtheory._base.params import Params
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Theta
-from emtheory._data.arrays import matched
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.derivatives import Frame
 from emtheory._numerics.held import holds_a_zero_variance
 from emtheory._numerics.vectors import flatten
-from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.inputs import as_fitted, checked_inputs
 from emtheory.derivation.model import Model
 from emtheory.derivation.problem import Problem
 from emtheory.derivation.shortcuts import defines
@@ -67,7 +66,7 @@ class Curvature:
     ) -> None:
         if method not in _METHODS:
             raise ValueError(f"method must be one of {_METHODS}, not {method!r}")
-        problem = Problem.of(model, matched(x, columns_of(theta)), weights)
+        problem = Problem.of(model, as_fitted(model, theta, x), weights)
         self.problem = problem
         self.problems = [] if problem.units.are_frequencies else [NOT_FREQUENCIES]
         theta, _ = checked_inputs(model, theta, problem.x)
@@ -150,7 +149,7 @@ class Curvature:
     def _diagonalise(self) -> None:
         scale = np.sqrt(abs(self.complete.diagonal()).clip(1e-6))
         self.values, axes = np.linalg.eigh(self.observed / scale / scale[:, None])
-        self.axes = self.frame.basis @ (axes / scale[:, None])
+        self.turn = axes / scale[:, None]  # from the frame's directions to the information's axes
         score = axes.T @ (self.score / scale)
         # Short of the exact maximum, a curved ridge shows a curvature as small as the score.
         self.flat = abs(self.values) < np.clip(10 * np.linalg.norm(score), 1e-5, 1e-4)
@@ -165,29 +164,35 @@ class Curvature:
             return "minimum" if self.rising.all() else "saddle"
         return "singular" if self.flat.any() else "maximum"
 
+    def root_of(self, slopes: Array) -> tuple[Array, Array]:
+        """From some quantities' slopes along the frame: R with R Rᵀ their covariance, and a mask of
+        those that have none."""
+        axes = slopes @ self.turn
+        root = axes[:, ~self.flat] / np.sqrt(abs(self.values[~self.flat]))
+        loose = (abs(axes[:, self.flat]) > 1e-2 * row_sizes(axes)).any(axis=1)
+        # A direction may only be nearly flat, and then leaving it out would understate an error.
+        left_out = axes[:, self.flat] / np.sqrt(abs(self.values[self.flat]).clip(1e-8))
+        return root, loose | (lengths(left_out) > 0.2 * lengths(root)) | self.rising.any()
+
     def root(self) -> tuple[Array, list[str]]:
         """R with R Rᵀ the covariance of θ's entries, NaN where there is none; and any warnings."""
         frame = self.frame
-        curved = ~self.flat
         problems = list(self.problems)
-        root = self.axes[:, curved] / np.sqrt(abs(self.values[curved]))
-        loose = (abs(self.axes[:, self.flat]) > 1e-2 * row_sizes(self.axes)).any(axis=1)
-        # A direction may only be nearly flat, and then leaving it out would understate an error.
-        left_out = self.axes[:, self.flat] / np.sqrt(abs(self.values[self.flat]).clip(1e-8))
-        loose |= lengths(left_out) > 0.2 * lengths(root)
+        root, loose = self.root_of(frame.basis)
+        loose |= frame.idle
+        boundary = frame.on_boundary & ~frame.idle
         if self.kind == "not stationary":
             problems.append(
                 f"The score is not zero: about {self.gain:.2g} nats are still to be gained, so "
                 "theta is not the maximum that standard errors assume. Fit further."
             )
-        if frame.on_boundary.any():
-            problems.append(f"On a boundary, so NaN: {_some(frame.labels[frame.on_boundary])}.")
+        if boundary.any():
+            problems.append(f"On a boundary, so NaN: {_some(frame.labels[boundary])}.")
         if self.rising.any():
             problems.append(
                 "The information is not positive definite: theta is a saddle or a minimum, not a "
                 "maximum, so every standard error is NaN. Fit again from a nearby start."
             )
-            loose[:] = True
         elif loose.any():
             problems.append(
                 "The information is singular, so these are not identified, or are nearing a "

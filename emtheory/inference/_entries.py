@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from emtheory._base.params import columns_of
 from emtheory._base.types import Data
-from emtheory._data.arrays import matched
 from emtheory._data.frames import headings
 from emtheory._numerics.held import unheld
 from emtheory.constraints import Real
 from emtheory.derivation.axes import axes_for, entry_labels, width
-from emtheory.derivation.inputs import checked_inputs
+from emtheory.derivation.inputs import as_fitted, checked_inputs
 from emtheory.derivation.problem import Problem
 from emtheory.fitting.result import Fit
 
@@ -37,7 +35,7 @@ def own_problem(result: Fit, x: Data, sample_weight: Any) -> Problem:
     """Errors that were computed from other data would look just as plausible."""
     if not isinstance(result, Fit):
         raise TypeError(f"result must be what em.fit returned, not {type(result).__name__}")
-    problem = Problem.of(result.model, matched(x, columns_of(result.theta)), sample_weight)
+    problem = Problem.of(result.model, as_fitted(result.model, result.theta, x), sample_weight)
     checked_inputs(result.model, result.theta, problem.x)
     with np.errstate(all="ignore"):
         found = {"n": (problem.n, result.n)}

@@ -18,7 +18,9 @@ from emtheory.derivation.shortcuts import defines, missing
 from emtheory.derivation.symmetry import matched_to
 from emtheory.fitting.fit import fit_quietly
 from emtheory.fitting.result import Fit
+from emtheory.inference._gaps import simulated
 
+_OPTIONS = ["algorithm", "tol", "max_iter", "restarts", "init", "keep_path"]
 _WHY = {"degenerate": "collapsed", "max_iter": "reached max_iter", "decreased": "went downhill"}
 
 
@@ -26,6 +28,9 @@ class Refits:
     """Fits that share a generator and `fit`'s options. Those that fail are counted, by reason."""
 
     def __init__(self, rng: Seed, options: Mapping[str, Any]) -> None:
+        unknown = sorted(options.keys() - set(_OPTIONS))
+        if unknown:
+            raise TypeError(f"there is no option {unknown[0]!r}; the refits take {_OPTIONS}")
         self.rng = np.random.default_rng(rng)
         self.options = {"keep_path": False, **options}
         self.failures = Counter[str]()
@@ -47,6 +52,9 @@ class Refits:
     def of_replicates(self, result: Fit, problem: Problem, kind: str) -> Iterator[Params | None]:
         """θ for one replicate of the data after another, or None where the refit fails."""
         model, rng = result.model, self.rng
+        for name in "init", "restarts":
+            if self.options.pop(name, None) not in (None, 1):
+                raise ValueError(f"each refit is one run from the fit, so leave out {name}")
         theta = Params(dict(result.theta))
         x = repeated_rows(problem.units, "replicates are drawn row by row").x
         _require_replicable(result, x, kind)
@@ -59,7 +67,7 @@ class Refits:
             if kind == "rows":
                 new = take(x, rng.integers(len(x), size=len(x)))
             else:
-                new = model.simulate(theta, x, rng)[0]
+                new = simulated(model, theta, x, rng)
             again = self.attempt(model, new, ("converged", "passes"), init=init)
             yield matched_to(model, again.theta, theta, model.prepare(new)) if again else None
 

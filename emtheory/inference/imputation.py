@@ -57,6 +57,8 @@ def impute(
         )
     draws = whole("draws", draws)
     problem = own_problem(result, x, None)
+    if result.model.units != "groups" and len(names(x) or ()) > len(result.columns or ()) > 0:
+        raise ValueError(f"x has more columns than {result.columns}, and only those can be imputed")
     has_sequences = len(problem) == 1 or result.model.count_observations(problem.x).max() > 1
     refits = Refits(rng, options)
     attempts = refits.of_replicates(result, problem, "parametric" if has_sequences else "rows")

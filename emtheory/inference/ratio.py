@@ -14,13 +14,14 @@ from emtheory._base.params import Params
 from emtheory._base.progress import counter
 from emtheory._base.types import Array, Data, Seed
 from emtheory._data.arrays import whole
+from emtheory.derivation.measures import require_comparable
 from emtheory.derivation.model import Model, require_model
 from emtheory.derivation.problem import Problem, repeated_rows
 from emtheory.derivation.shortcuts import defines, missing
-from emtheory.fitting.fit import fit_quietly
+from emtheory.fitting.fit import fit_quietly, no_lower_than
 from emtheory.fitting.result import Fit
+from emtheory.inference._gaps import simulated
 from emtheory.inference._refits import Refits, account
-from emtheory.selection import require_comparable
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -85,7 +86,10 @@ def likelihood_ratio_test(
     Both are fitted to x, and then, by the very same search, to ``draws`` data sets simulated from
     the null's fit. For that reason a `Fit` stands only for its model. The null needs ``simulate``,
     and both need ``log_likelihood``. The other arguments are as for `bootstrap`, and ``options``
-    go to every `fit`.
+    go to every `fit`. An alternative that ends below the null is started again from the null's fit.
+
+    Gaps may depend on the columns that have none: a simulated row is given the gaps of the row of x
+    that is most like it in those. A sequence keeps its gaps in place.
 
     Returns
     -------
@@ -103,24 +107,25 @@ def likelihood_ratio_test(
     _require_method(models[0], "simulate")
     for model in models:
         _require_method(model, "log_likelihood")
-    require_comparable(models)
+    require_comparable(models, x)
     like = repeated_rows(Problem.of(models[0], x, sample_weight).units, "data are simulated").x
     refits = Refits(rng, options)
     small, large = (
         fit_quietly(model, x, sample_weight=sample_weight, rng=refits.rng, **refits.options)[0]
         for model in models
     )
+    large = _above(small, large, x, refits, sample_weight=sample_weight)
     _require_nested(small, large)
     # Where the extra component is not needed the top is flat, and a slow run is all but on it.
     good = "converged", "max_iter", "passes"
     replicates = []
     with counter("Bootstrap", " refits", progress, draws) as tick:
         for _ in range(draws):
-            new = small.model.simulate(Params(dict(small.theta)), like, refits.rng)[0]
+            new = simulated(small.model, Params(dict(small.theta)), like, refits.rng)
             first = refits.attempt(small.model, new, good)
             second = refits.attempt(large.model, new, good) if first else None
             if first and second:
-                replicates.append(_ratio(first, second))
+                replicates.append(_ratio(first, _above(first, second, new, refits)))
             tick()
     refits.report(len(replicates), least=1)
     statistic = _ratio(small, large)
@@ -148,6 +153,13 @@ def _gain(small: Fit, large: Fit) -> float:
     return large.log_likelihood - small.log_likelihood
 
 
+def _above(small: Fit, large: Fit, x: Data, refits: Refits, **more: Any) -> Fit:
+    """On a boundary the two tops are one, and a shortfall that is within `tol` is no miss."""
+    if _gain(small, large) > -1e-6:
+        return large
+    return no_lower_than(small, large, x, rng=refits.rng, **refits.options, **more)
+
+
 def _ratio(small: Fit, large: Fit) -> float:
     return max(2 * _gain(small, large), 0.0)
 
@@ -164,8 +176,5 @@ def _require_nested(small: Fit, large: Fit) -> None:
             f"{large.n_parameters}; pass the smaller model first"
         )
     if _gain(small, large) < -1e-3:
-        message = (
-            "The alternative fits worse than the null, so it may not contain the null, or its fit "
-            "missed the top."
-        )
+        message = "The alternative fits worse than the null, so it may not contain the null."
         warnings.warn(message, InformationWarning, stacklevel=3)

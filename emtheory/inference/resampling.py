@@ -15,7 +15,10 @@ from emtheory._base.types import Data, Seed
 from emtheory._data.arrays import whole
 from emtheory.fitting.result import Fit
 from emtheory.inference._entries import grid, labelled, own_problem, tail
+from emtheory.inference._gaps import has_gaps
 from emtheory.inference._refits import Refits, account
+
+_FEWEST_UNITS = 20  # from n units, a standard error comes out too small by about 1 / 2n
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -73,7 +76,7 @@ def bootstrap(
     x: Data,
     *,
     draws: int = 200,
-    kind: str = "parametric",
+    kind: str | None = None,
     sample_weight: ArrayLike | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -91,14 +94,17 @@ def bootstrap(
         The data that were fitted. Weights must be whole numbers.
     draws : int
         The number of replicates. 200 suit standard errors; use 1,000 or more for intervals.
-    kind : "parametric" or "rows"
+    kind : "parametric" or "rows", optional
         Draw replicates by the model's ``simulate``, or draw the units of x with replacement. The
-        latter does not assume that the model is right.
+        latter assumes neither that the model is right nor how gaps arise, so it is the default if x
+        has gaps or unknown labels. Fewer than 20 sequences are too few to draw from. They are
+        simulated with their gaps in place, which assumes that gaps do not depend on the values.
     progress : bool, optional
         Whether to show a tqdm bar. By default it appears after two seconds.
     rng : int or numpy.random.Generator, optional
     **options
-        For `fit`. The ``algorithm`` is `Anderson` unless you name another.
+        For `fit`. The ``algorithm`` is `Anderson` unless you name another. There is no ``init``
+        or ``restarts``.
 
     Returns
     -------
@@ -117,8 +123,11 @@ def bootstrap(
     0.06
     """
     draws = whole("draws", draws, 2)
-    problem = own_problem(result, x, sample_weight)
     refits = Refits(rng, options)
+    problem = own_problem(result, x, sample_weight)
+    if kind is None:
+        enough = result.model.units == "rows" or problem.weights.sum() >= _FEWEST_UNITS
+        kind = "rows" if enough and has_gaps(problem.x) else "parametric"
     thetas = []
     with counter("Bootstrap", " refits", progress, draws) as tick:
         for theta in islice(refits.of_replicates(result, problem, kind), draws):

@@ -1,6 +1,7 @@
 """Observed = complete − missing information, and the standard errors that follow."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +65,8 @@ class Information:
 class Covariance:
     """An estimate's covariance ``matrix`` (P, P), and the ``labels`` of θ's P free entries.
 
+    Like a fixed entry, one on a boundary is left out, and ``boundary`` lists those.
+
     Examples
     --------
     >>> coin, x = em.models.NoisyCoin(), np.repeat([1, 0], [12, 8])
@@ -73,6 +76,7 @@ class Covariance:
 
     matrix: Array
     labels: list[str]
+    boundary: Sequence[str] = ()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.matrix, dtype=dtype, copy=copy)
@@ -119,7 +123,7 @@ def information(
         observed=observed,
         fractions=fractions,
         kind=c.kind,
-        boundary=frame.labels[frame.on_boundary].tolist(),
+        boundary=frame.labels[frame.on_boundary & ~frame.idle].tolist(),
     )
 
 
@@ -145,10 +149,13 @@ def covariance(
     [[0.048]]
     """
     c = clearest(model, theta, x, sample_weight, method, progress)
-    root = _root(c)[c.free]
+    # One NaN would spread to every aᵀ matrix a, even where a is 0 for its entry.
+    kept = c.free & ~c.frame.on_boundary
+    root = _root(c, "The matrix leaves out what is on a boundary.")[kept]
     if (abs(np.log10(row_sizes(root))) > 150).any():
         raise ValueError("the covariance is out of float64's range; rescale the data")
-    return Covariance(matrix=root @ root.T, labels=c.frame.labels[c.free].tolist())
+    labels, boundary = (c.frame.labels[which].tolist() for which in (kept, c.free & ~kept))
+    return Covariance(matrix=root @ root.T, labels=labels, boundary=boundary)
 
 
 def standard_errors(
@@ -197,8 +204,10 @@ def standard_errors(
     return unflatten(lengths(_root(c)), c.frame.theta)
 
 
-def _root(c: Curvature) -> Array:
+def _root(c: Curvature, *of_a_boundary: str) -> Array:
     root, problems = c.root()
+    if c.frame.on_boundary.any():
+        problems += of_a_boundary
     if problems:
         warnings.warn(" ".join(problems), InformationWarning, stacklevel=3)
     return root

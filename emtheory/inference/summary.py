@@ -1,6 +1,6 @@
-"""A fit as a labelled table."""
+"""A fit, or a function of its θ, as a labelled table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,14 +10,16 @@ from scipy.special import expit, logit, ndtri
 
 from emtheory._base import tables
 from emtheory._base.errors import Unavailable
+from emtheory._base.params import Params
 from emtheory._base.types import Array, Data
 from emtheory._data.frames import library, table_in
 from emtheory._numerics.held import held_values
 from emtheory._numerics.vectors import flatten, unflatten
 from emtheory.constraints import Constraint, Real, entry
+from emtheory.derivation.problem import Problem
 from emtheory.derivation.shortcuts import defines
 from emtheory.fitting.result import Fit
-from emtheory.inference._curvature import clearest, lengths
+from emtheory.inference._curvature import Curvature, clearest, lengths
 from emtheory.inference._entries import grid, labelled, own_problem, tail
 
 _SAME_TOP = 0.01  # nats
@@ -69,6 +71,40 @@ class Summary(tables.Report):
         return self._heading, grid(self.labels, columns), self.notes
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Estimate(tables.Report):
+    """What `Fit.estimate` returns. It prints as a table.
+
+    Attributes
+    ----------
+    estimate, standard_error : float or array
+        Shaped like f(θ). Where there is no error it is NaN, and a note says why.
+    notes : list of str
+
+    Examples
+    --------
+    >>> x = np.repeat([1, 0], [12, 8])
+    >>> found = em.fit(em.models.NoisyCoin(), x).estimate(lambda theta: 100 * theta.heads, x)
+    >>> print(f"{found.estimate:.0f} ± {found.standard_error:.0f}")
+    70 ± 22
+    """
+
+    estimate: Array
+    standard_error: Array
+    notes: Sequence[str]
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of Wald's interval, on the scale of f."""
+        reach = -ndtri(tail(level)) * self.standard_error
+        return self.estimate - reach, self.estimate + reach
+
+    def _parts(self) -> tables.Parts:
+        titles = "estimate", "std. error", "95% from", "to"
+        values = self.estimate, self.standard_error, *self.interval()
+        labels = [entry("f", np.array(i)) for i in np.ndindex(self.estimate.shape)]
+        return [], grid(labels, dict(zip(titles, map(np.ravel, values)))), self.notes
+
+
 def summarise(
     result: Fit, x: Data, level: float, sample_weight: Any, progress: bool | None
 ) -> Summary:
@@ -77,13 +113,7 @@ def summarise(
     model, theta = result.model, result.theta
     entries = list(labelled(result, x, problem.x))
     try:
-        if result.reason == "degenerate":
-            raise ValueError("the fit collapsed")
-        by_Q = defines(model, "log_joint") and problem.has_posterior(theta)
-        method = "oakes" if by_Q or not defines(model, "log_likelihood") else "hessian"
-        c = clearest(model, theta, x, sample_weight, method, progress)
-        named = {entry(name, np.array(i)): label for label, name, i in entries}
-        c.frame.labels = np.array([named.get(label, label) for label in c.frame.labels])
+        c = _curvature(result, x, sample_weight, problem, progress)
         root, notes = c.root()
         errors = unflatten(lengths(root), theta)
     except (Unavailable, ValueError) as why:
@@ -106,6 +136,60 @@ def summarise(
         _heading=_heading(result),
         _library=library(x),
     )
+
+
+def estimate(
+    result: Fit, f: Callable[[Params], Any], x: Data, sample_weight: Any, progress: bool | None
+) -> Estimate:
+    if not callable(f):
+        raise TypeError("f must be a function of θ, such as lambda theta: theta.means[0]")
+    problem = own_problem(result, x, sample_weight)
+    value = np.array(f(result.theta), dtype=float)
+    if not np.isfinite(value).all():
+        raise ValueError(f"f must give finite numbers, but at the fit it gives {value}")
+
+    def values(theta: Params) -> Array:
+        return np.array(f(theta), dtype=float).ravel()
+
+    try:
+        c = _curvature(result, x, sample_weight, problem, progress)
+    except (Unavailable, ValueError) as why:
+        error = np.full(value.shape, np.nan)
+        notes = [f"There are no standard errors: {_needs(result) or why}."]
+    else:
+        error = _delta_method(c, values).reshape(value.shape)
+        # What is said of single entries matters only if it has cost f its error.
+        doubtful = np.isnan(error).any() or c.kind == "not stationary"
+        notes = c.root()[1] if doubtful else c.problems
+    return Estimate(estimate=value[()], standard_error=error[()], notes=notes)
+
+
+def _delta_method(c: Curvature, f: Callable[[Params], Array]) -> Array:
+    """The root of ∇f · covariance · ∇f; NaN if f depends on something that has no error."""
+    frame = c.frame
+    at_top = f(frame.theta)
+    slopes = frame.gradient(f) if frame.basis.size else np.zeros((len(at_top), 0))
+    root, loose = c.root_of(slopes)
+    with np.errstate(all="ignore"):
+        for j in np.flatnonzero(frame.on_boundary):
+            step = np.where(np.arange(len(frame.entries)) == j, 1 + abs(frame.entries), 0) / 1000
+            loose |= f(frame.at(step)) != at_top
+    return np.where(loose, np.nan, lengths(root))
+
+
+def _curvature(
+    result: Fit, x: Data, sample_weight: Any, problem: Problem, progress: bool | None
+) -> Curvature:
+    """By the best method that the model allows, with entries labelled as in a summary."""
+    model, theta = result.model, result.theta
+    if result.reason == "degenerate":
+        raise ValueError("the fit collapsed")
+    by_Q = defines(model, "log_joint") and problem.has_posterior(theta)
+    method = "oakes" if by_Q or not defines(model, "log_likelihood") else "hessian"
+    c = clearest(model, theta, x, sample_weight, method, progress)
+    named = {entry(name, np.array(i)): label for label, name, i in labelled(result, x, problem.x)}
+    c.frame.labels = np.array([named.get(label, label) for label in c.frame.labels])
+    return c
 
 
 def _needs(result: Fit) -> str:

@@ -75,6 +75,9 @@ class CensoredNormal(ExponentialFamily):
             refuse(x, table, is_status & (table == -1) & (table[:, :1] == self.upper), why)
         return table
 
+    def measures(self, columns: Sequence) -> Sequence[str]:
+        return ["censored density"] * 2 + ["given"] * (len(columns) - 2)
+
     def start(self, x: Data, rng: Rng) -> Params:
         return Params(intercept=x[:, 0].mean(), slopes=0 * x[0, 2:], variance=x[:, 0].var())
 

@@ -19,9 +19,11 @@ from emtheory._data.arrays import (
     whole,
 )
 from emtheory._data.sequences import join
+from emtheory._numerics.held import hold, impose
 from emtheory.constraints import Constraint
 from emtheory.derivation.axes import Axes
 from emtheory.derivation.inputs import checks_inputs
+from emtheory.derivation.measures import measures
 from emtheory.derivation.model import ExponentialFamily
 from emtheory.derivation.shortcuts import defines, only_if, replaces
 from emtheory.derivation.symmetry import reordered, sorting_by
@@ -29,7 +31,7 @@ from emtheory.families import Family, blanks
 from emtheory.families.counts import share
 from emtheory.models.groupings import Groupings
 from emtheory.models.table import Table
-from emtheory.protocols import Spike
+from emtheory.protocols import Empty, Spike
 
 #: The largest K, by the model's units. A chain's K² transitions make its limit the lower.
 MOST_COMPONENTS = {"rows": 5_000, "sequences": 1_000}
@@ -95,15 +97,46 @@ class Composed(ExponentialFamily):
     ) -> list[str]:
         family = self.family
         remarks = [family.remark_on(theta)] if defines(family, "remark_on") else []
+        # EM only nears a boundary, so a trace of a row counts as none.
+        empty = self._chances(theta) * (weights @ self.count_observations(x)) < 1e-4
+        remarks += [
+            self._about_empty(k, theta, x, weights, held) for k in np.flatnonzero(empty).tolist()
+        ]
         d = self._rows(x[:1]).shape[1]
         least = family.least_rows(d) if defines(family, "least_rows") else 0
         if self.K > 1 and least:
-            rows = self._occupancy(theta, x, weights, held)
+            rows = np.where(empty, np.inf, self._occupancy(theta, x, weights, held))
             if rows.min() < least - 0.5:
                 remarks.append(
                     Spike(f"{self._noun} {rows.argmin()} rests on only {rows.min():.1f} rows")
                 )
         return remarks
+
+    def _about_empty(
+        self, k: int, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> str:
+        """Whether having no rows is a maximum on a boundary, or may be an accident."""
+        of_z = self.constraints.keys() - self.family.constraints.keys()
+        rules = {name: hold(c, held[name], name) for name, c in self.constraints.items()}
+        towards = np.arange(self.K) == k
+        nudged = {name: (1 - 1e-6) * theta[name] + 1e-6 * towards for name in of_z}
+        nudged_theta = impose(rules, theta.replace(**nudged))
+        if self._chances(nudged_theta)[k] == 0:
+            return ""  # `fix` holds it empty
+        said = f"{self._noun.capitalize()} {k} has no rows"
+        gains = self.log_likelihood(nudged_theta, x) - self.log_likelihood(theta, x)
+        if weights @ gains > 1e-9 * weights.sum():
+            return Empty(f"{said}, though ℓ would rise if it had some. Try another start.")
+        if any(rules[name].free(theta[name].shape)[k].any() for name in self.family.constraints):
+            return Empty(
+                f"{said}, so its parameters are not identified. That may be a maximum on a "
+                "boundary, or the fault of the start."
+            )
+        return f"{said}: the maximum is on a boundary."
+
+    def _chances(self, theta: Theta) -> Array:
+        """For each value of z, a probability that is 0 if z never takes it."""
+        raise NotImplementedError
 
     def _occupancy(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
@@ -182,15 +215,10 @@ class Composed(ExponentialFamily):
         probs = self.posterior(theta, x).probs  # type: ignore[attr-defined]
         return probs if self.units == "rows" else join(probs)[0]
 
-    def describes(self) -> str:
-        """Which columns ℓ is the density of."""
-        alone = np.where(np.eye(self.family.columns or 2), 1, np.nan)
-        columns = (
-            "every column"
-            if self.family.support.seen(alone).all()
-            else "a response given covariates"
-        )
-        return f"{columns}, with labels" if getattr(self, "labelled", False) else columns
+    def measures(self, columns: Sequence) -> Sequence[str]:
+        if getattr(self, "labelled", False):
+            return [*measures(self.family, columns[:-1]), "mass"]
+        return measures(self.family, columns)
 
     def _require_plain_statistics(self) -> None:
         if self.partial_m_step:
@@ -223,9 +251,16 @@ class Composed(ExponentialFamily):
         if defines(self.family, "refuse_unfittable"):
             self.family.refuse_unfittable(rows, self.K, columns or range(rows.shape[1]))
 
-    def _collapsed(self, theta: Params, rows: Array) -> str | None:
-        found = self.family.collapsed(theta, rows)
-        return next((f"{self._noun} {k} {how}" for k, how in found.items()), None)
+    def _collapsed(self, theta: Params, rows: Array, if_empty: str) -> str | None:
+        """Emptiness comes last, since `fix` may excuse it, and must not excuse a collapse."""
+        chances = self._chances(theta)
+        for k, how in self.family.collapsed(theta, rows).items():
+            if not chances[k] < 1e-16:
+                return f"{self._noun} {k} {how}"
+        if not chances.min() < 1e-16:
+            return None
+        empty = np.flatnonzero(chances < 1e-16).tolist()
+        return Empty(f"{self._noun} {empty[0]} is empty: {if_empty}").about(empty)
 
     def _latent_maximum(self, theta: Theta, s: Any) -> Mapping[str, Array]:
         """The M-step of the parameters that say how z is drawn."""

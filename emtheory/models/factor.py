@@ -49,6 +49,7 @@ class LinearGaussian(ExponentialFamily):
     missing: bool = field(default=False, kw_only=True)
 
     _noise_name: ClassVar[str]
+    measure = "density"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "L", whole("L", self.L))

@@ -225,11 +225,23 @@ class HMM(Composed):
         super().refuse_unfittable(x, columns)
         warn_of_single_steps(x)
 
-    def degenerate(self, theta: Theta, x: Data) -> str | None:
+    def _chances(self, theta: Theta) -> Array:
         into = np.asarray(theta["transition"]) * (1 - np.eye(self.K))
-        for k in np.flatnonzero(theta["initial"] + into.sum(axis=0) < 1e-16):
-            return f"state {k} is empty: the chain never enters it"
-        return self._collapsed(Params(theta), all_steps(x[:200]))
+        return theta["initial"] + into.sum(axis=0)
+
+    def degenerate(self, theta: Theta, x: Data) -> str | None:
+        return self._collapsed(Params(theta), all_steps(x[:200]), "the chain never enters it")
+
+    def remark_on_fit(
+        self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]
+    ) -> list[str]:
+        remarks = super().remark_on_fit(theta, x, weights, held)
+        if len(x) == 1 and np.isnan(held["initial"]).sum() > 1:
+            remarks.append(
+                "With one sequence, `initial` rests on one step. To start a new sequence from the "
+                "stationary distribution, use theta.replace(initial=p), where p = p @ transition."
+            )
+        return remarks
 
 
 @dataclass(frozen=True, repr=False)

@@ -117,6 +117,9 @@ class LinearMixed(ExponentialFamily):
         wanted = tuple(dict.fromkeys([self.response, *self.fixed, *self.random]))
         return Groups.of(x, self.group, wanted)
 
+    def measures(self, columns: Sequence) -> Sequence[str]:
+        return ["density" if column == self.response else "given" for column in columns]
+
     def groups(self, x: Data) -> Array:
         """The label of each unit: the order of z, of `log_likelihood` and of ``sample_weight``."""
         return self.prepare(x).labels

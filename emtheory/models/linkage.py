@@ -39,6 +39,7 @@ class Linkage(ExponentialFamily):
 
     constraints = {"linkage": UnitInterval()}
     axes = {"linkage": ()}
+    measure = "mass given the total"
 
     def prepare(self, x: Data) -> Array:
         counts = require(x, as_matrix(x), arrays.counts)

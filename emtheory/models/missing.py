@@ -39,6 +39,7 @@ class MissingNormal(ExponentialFamily):
 
     constraints = {"mean": Real(), "covariance": PositiveDefinite()}
     axes = {"mean": ("column",), "covariance": ("column", "column")}
+    measure = "density"
 
     def prepare(self, x: Data) -> Array:
         return as_matrix(x, missing=True)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from emtheory._base.params import Params
+from emtheory._base.params import Params, columns_of
 from emtheory._base.types import Array, Data, Rng, Theta
-from emtheory._data.arrays import require
+from emtheory._data.arrays import matched, names, require
+from emtheory._data.frames import chosen
 from emtheory._numerics.coordinates import Coordinates
 from emtheory._numerics.held import hold
 from emtheory._numerics.logs import log, normalise
 from emtheory.constraints import Constraint, Simplex
-from emtheory.derivation.axes import Axes, within
+from emtheory.derivation.axes import Axes, expected_shape, within
 from emtheory.derivation.inputs import checks_inputs
 from emtheory.derivation.model import E_STEP
 from emtheory.derivation.shortcuts import defines, only_if, replaces
@@ -42,7 +43,7 @@ class Mixture(Composed):
         Whether NaN, a null or a mask means a value that is missing at random, to be integrated out.
     labelled : bool
         Whether the last column of x is the component, from 0 to K − 1, or NaN where it is unknown.
-        For a row with a label, ℓ counts log p(x, z).
+        For a row with a label, ℓ counts log p(x, z). Rows given to a fitted θ may lack the column.
 
     Examples
     --------
@@ -173,6 +174,29 @@ class Mixture(Composed):
             )
         return table[:, 0] if self.family.columns == table.shape[1] == 1 else table
 
+    def with_labels(self, theta: Theta, x: Data) -> Data:
+        """x, with a column of unknown labels if θ shows that it has none."""
+        fitted, own = columns_of(theta), names(x)
+        if fitted and own:
+            if fitted[-1] in own:
+                return x
+            x = matched(chosen(x, fitted[:-1]), fitted[:-1])
+        else:
+            shape = np.shape(x)
+            d = shape[1] if len(shape) > 1 else 1
+            if not self._suits(theta, d) or self._suits(theta, d - 1):
+                return x
+        return np.pad(self._table(x), [(0, 0), (0, 1)], constant_values=np.nan)
+
+    def _suits(self, theta: Theta, d: int) -> bool:
+        """Whether θ could be that of a family with d columns."""
+        shapes = {name: np.shape(value) for name, value in theta.items()}
+        axes = self._family_axes()
+        return 0 < d == (self.family.columns or d) and all(
+            expected_shape(axes[name], shapes[name], self.K, d) == shapes[name]
+            for name in axes.keys() & shapes.keys()
+        )
+
     def table(self, x: Data, weights: Array) -> Table:
         return Table(self._rows(x), weights, labels=x[:, -1] if self.labelled else None)
 
@@ -198,11 +222,13 @@ class Mixture(Composed):
         seen = self.family.support.seen(self._rows(x))
         return (seen | ~np.isnan(x[:, -1]) if self.labelled else seen).astype(float)
 
+    def _chances(self, theta: Theta) -> Array:
+        return np.asarray(theta["weights"])
+
     def degenerate(self, theta: Theta, x: Data) -> str | None:
-        if min(theta["weights"]) < 1e-16:
-            return f"component {np.argmin(theta['weights'])} is empty: it is responsible for no row"
         rows = self._rows(x if isinstance(x, np.ndarray) else self.prepare(x))
-        return self._collapsed(theta if isinstance(theta, Params) else Params(theta), rows)
+        theta = theta if isinstance(theta, Params) else Params(theta)
+        return self._collapsed(theta, rows, "it is responsible for no row")
 
     def remark_on_fit(
         self, theta: Params, x: Data, weights: Array, held: Mapping[str, Array]

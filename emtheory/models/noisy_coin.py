@@ -34,6 +34,7 @@ class NoisyCoin(ExponentialFamily):
 
     constraints = {"heads": UnitInterval()}
     axes = {"heads": ()}
+    measure = "mass"
 
     def __post_init__(self) -> None:
         if not 0 <= self.accuracy <= 1:

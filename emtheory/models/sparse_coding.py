@@ -52,6 +52,7 @@ class BinarySparseCoding(ExponentialFamily):
         "dictionary": Real(),
         "noise_variance": Positive(allow_zero=False),
     }
+    measure = "density"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "H", whole("H", self.H))

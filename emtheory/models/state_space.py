@@ -105,6 +105,7 @@ class StateSpace(ExponentialFamily):
     mean: bool | None = None
 
     units = "sequences"
+    measure = "density"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "q", whole("q", self.q))

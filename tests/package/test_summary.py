@@ -83,9 +83,8 @@ def test_other_data_are_refused():
     for x in FAITHFUL.iloc[1:], FAITHFUL * 1.1:
         with pytest.raises(ValueError, match="not the data that were fitted"):
             FIT.summary(x)
-    for x in FAITHFUL[["wait"]], FAITHFUL.assign(day=1):
-        with pytest.raises(ValueError, match=r"were fitted are \['length', 'wait'\]"):
-            FIT.summary(x)
+    with pytest.raises(ValueError, match=r"lacks the columns \['length'\]"):
+        FIT.summary(FAITHFUL[["wait"]])
     counts, days = np.unique(em.datasets.earthquakes(), return_counts=True)
     result = em.fit(PoissonMixture(1), counts, sample_weight=days)
     with pytest.raises(ValueError, match="same sample_weight"):
