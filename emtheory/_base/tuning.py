@@ -10,6 +10,7 @@ FINAL = 300  # the most steps that a finalist takes before it is judged
 NEAR = 1e-3  # nats from its top, at which a run pauses until it is known to be the best
 OPTIMISM = 10  # a start is given up if this many times its estimated gain to come would not win
 STRAYED = 0.1  # nats by which a named algorithm may end below the top that the race found
+FAR = 1  # nats a row: a collapse is reported if its start was this far above every sound fit
 RIVALS = 5  # further starts that are tried for a top without a spike
 
 # Merging and splitting.

@@ -133,7 +133,22 @@ class Contest:
                 self._call_up_until(lambda run: run.sound)
             elif self.leader.spike():
                 self._call_up_until(lambda run: run.sound and not run.spike(), tuning.RIVALS)
-        return sorted(self.runs, key=Run.rank)
+        return [*self._telling_collapse(), *sorted(self.runs, key=Run.rank)]
+
+    def _telling_collapse(self) -> list[Run]:
+        """A start that was far above the leader before it collapsed, as when a row is a wild value.
+
+        The leader has then kept sound only by fitting the other rows badly.
+        """
+        far_above = self.leader.end + tuning.FAR * self.problem.n
+        if not (self.groupings and self.first_race and self.leader.sound):
+            return []
+        with suppress(ImpossibleStart):
+            for run in islice(self.first_race.collapsed(), tuning.FINALISTS):
+                if run.trace[0] > far_above:
+                    run.advance(self.course.options.max_iter)
+                    return [run] if run.reason == "degenerate" else []
+        return []
 
     def ends(self) -> list[float]:
         """What its neighbours gained is credited to the start that led."""

@@ -118,6 +118,12 @@ class Race:
             if self.field.is_possible(i):
                 yield self._run(i)
 
+    def collapsed(self) -> Iterator[Run]:
+        """The starts that collapsed in the heats, as runs."""
+        for i, trace in enumerate(self.field.traces):
+            if trace[-1] == -np.inf and self.field.is_possible(i):
+                yield self.runs.get(i) or self.field.run(i)
+
     def ends(self) -> list[float]:
         """The height at which each start ended, or was dropped."""
 

@@ -67,6 +67,8 @@ def impute(
     copies = []
     with counter("Imputation", " copies", progress, draws) as tick:
         for theta in islice(thetas, draws):
+            # A replicate may lack a rare level, and its θ would then rule out a row of x.
+            theta = problem.between(result.theta, theta, 1 - 1e-9)
             filled = _filled(result.model, theta, problem.x, refits.rng)
             copies.append(matched(completed(ordered, filled), names(x)))
             tick()

@@ -1,7 +1,6 @@
 """By simulation: 95% intervals cover, and the ratio test has its size, with gaps and on a boundary.
 
-The suite runs two samples of each, which shows only that they run. `make thorough` runs enough to
-judge, and prints the rates with `-s`.
+It takes hundreds of samples to judge, so only `make thorough` runs these. `-s` prints the rates.
 """
 
 import numpy as np
@@ -13,11 +12,12 @@ import emtheory as em
 from emtheory.models import MissingNormal, PoissonMixture
 from tests.package.test_after_the_fit import EXTRA_ZEROS, hidden_where_a_is_high
 
+pytestmark = pytest.mark.skipif(settings.default.derandomize, reason="run by `make thorough`")
 QUICK = {"tol": 1e-4, "progress": False}
 
 
 def samples(count):
-    return [np.random.default_rng(i) for i in range(2 if settings.default.derandomize else count)]
+    return [np.random.default_rng(i) for i in range(count)]
 
 
 def assert_rate(name, events, wanted):

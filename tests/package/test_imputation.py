@@ -143,3 +143,10 @@ def test_weights_are_refused_with_the_reason():
     weights = np.tile([1, 2, 3], 51)
     with pytest.raises(TypeError, match="repeat the rows"):
         em.impute(em.fit(MissingNormal(), AIR, sample_weight=weights), AIR, sample_weight=weights)
+
+
+def test_a_level_that_a_replicate_lacks_is_still_possible():
+    x = np.array([[0, 1], [1, np.nan], [2, 0], [0, 0], [np.nan, 1]])
+    model = em.models.Mixture(1, em.families.Categorical([0, 1, 2]), missing=True)
+    copies = np.array(em.impute(em.fit(model, x), x, draws=10, rng=0))
+    assert set(copies[:, 1, 1]) <= {0, 1} and (copies[:, 1, 0] == 1).all()
