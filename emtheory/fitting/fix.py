@@ -206,8 +206,9 @@ class Fixed(Model):
         return Params
 
     def matched_to(self, theta: Params, reference: Params, x: Data) -> Theta:
-        """Of the model's symmetries, only an order of components that moves no fixed entry."""
-        return symmetry.reordered(self, theta, reference, x)
+        """By the model's own symmetry, unless that moves a fixed entry."""
+        matched = symmetry.matched_to(self.model, theta, reference, x)
+        return theta if violation(self.constraints, matched) else matched
 
     def flat_directions(self, theta: Params) -> Sequence[Theta]:
         """Those that move no fixed entry."""

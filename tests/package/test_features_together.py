@@ -147,7 +147,9 @@ def summary(task, result):
 
 
 def bootstrap(task, result):
-    found = em.bootstrap(result, task.data, draws=2, rng=0, **task.weighted)
+    # Unknown labels change the default kind, and what a simulation draws, so rows are resampled.
+    kind = "rows" if has_setting(task.model, "labelled") else None
+    found = em.bootstrap(result, task.data, draws=2, kind=kind, rng=0, **task.weighted)
     return [*found.thetas.values()]
 
 
