@@ -196,7 +196,8 @@ def _numbered_as(rows: Any) -> Iterator[None]:
 
 
 def _on(step: Step, model: Model, *block: Any) -> tuple[float, float, Statistics] | None:
-    if (units := _load(model, *block)) is None:
+    units = _load(model, *block)
+    if units is None:
         return None
     with np.errstate(all="ignore"):
         return units.n, *units.sum(step)

@@ -35,10 +35,12 @@ def ending(
             )
         case "decreased":
             before, after = run.trace[-2:]
-            return f"The {objective} fell at step {steps}, from {before:.10g} to {after:.10g}" + (
-                f". {hint}"
-                if (hint := _precision(problem))
-                else ", which correct steps cannot do. Check that the posterior, the M-step and "
+            fall = f"The {objective} fell at step {steps}, from {before:.10g} to {after:.10g}"
+            hint = _precision(problem)
+            if hint:
+                return f"{fall}. {hint}"
+            return (
+                f"{fall}, which correct steps cannot do. Check that the posterior, the M-step and "
                 "the likelihood describe the same model."
             )
         case "boundary":
@@ -90,8 +92,10 @@ def _precision(problem: Problem) -> str:
         x = np.asarray(x, dtype=float)
         x = x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1)
         spread, size = np.nanstd(x - np.nanmedian(x, axis=0), axis=0), np.nanmax(abs(x), axis=0)
-        for j in np.flatnonzero((spread > 0) & (spread < 1e-10 * size))[:1]:
-            name = column(problem.units.columns, int(j))
+        lost = (spread > 0) & (spread < 1e-10 * size)
+        if lost.any():
+            j = int(lost.argmax())
+            name = column(problem.units.columns, j)
             return (
                 f"The data are near the limit of float64's precision: {name} varies by "
                 f"{spread[j]:.2g} at a size of {size[j]:.2g}. Subtract its mean, and fit again."
@@ -102,7 +106,8 @@ def _precision(problem: Problem) -> str:
 def impossible_start(problem: Problem, theta: Params) -> str:
     with suppress(Unavailable), np.errstate(all="ignore"):
         values = problem.log_likelihoods(theta) if problem.units.in_memory else np.zeros(0)
-        for row in np.flatnonzero(~np.isfinite(values))[:1]:
+        if not np.isfinite(values).all():
+            row = np.isfinite(values).argmin()
             return (
                 f"row {row} of x has log-likelihood {values[row]} at the starting parameters; "
                 f"start from parameters under which every row is possible.{gap_hint(problem.x)}"

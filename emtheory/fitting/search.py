@@ -74,8 +74,9 @@ def _repeated(winner: Run, problem: Problem, options: Options) -> Run:
     if options.algorithm.objective(problem, top) != problem.objective:
         return _finished(problem, options, top)
     run = _finished(problem, options, winner.start)
-    lower = run.reason == "converged" and run.end < winner.end - tuning.STRAYED - options.tol
-    strayed = winner.sound and (lower or run.reason == "degenerate")
+    # With no tolerance, the user has asked for a number of steps and not for the top.
+    lower = options.tol > 0 and run.end < winner.end - tuning.STRAYED - options.tol
+    strayed = winner.sound and (lower or run.reason == "degenerate") and run.reason != "decreased"
     return _finished(problem, options, top) if strayed else run
 
 

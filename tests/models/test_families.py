@@ -212,9 +212,9 @@ def test_a_t_on_normal_data_converges_and_says_so():
             pd.DataFrame({"q": [1, 3]}),
             r"'q': the levels are \[1, 2",
         ),
-        (Mixture(2, Categorical("ab")), ["a", "c"], "'c' in row 1.*one of"),
-        (Mixture(2, Categorical("ab")), [0, 1], "row 0.*the levels are"),
-        (Mixture(2, Independent(Poisson(), Categorical("ab"))), [["a", "a"]], "not a number"),
+        (Mixture(2, Categorical(list("ab"))), ["a", "c"], "'c' in row 1.*one of"),
+        (Mixture(2, Categorical(list("ab"))), [0, 1], "row 0.*the levels are"),
+        (Mixture(2, Independent(Poisson(), Categorical(list("ab")))), [["a", "a"]], "not a number"),
         (Mixture(2, Independent(Gaussian(), Poisson())), [[0.5, 0.5]], "column 1: counts"),
         (
             Mixture(2, families.Regression(), missing=True),

@@ -46,7 +46,7 @@ CASES = {
     "faithful_fixed_variance": (em.fix(GaussianMixture(2), covariances=[16, np.nan]), WAITS),
     "wine_t": (Mixture(1, StudentT()), datasets.wine()[:, 1:5]),
     "ais_t_k2": (Mixture(2, StudentT()), frame("ais")),
-    "bnrf1ebv_hmm_k2": (HMM(2, Categorical("ACGT")), [frame("bnrf1ebv")]),
+    "bnrf1ebv_hmm_k2": (HMM(2, Categorical(list("ACGT"))), [frame("bnrf1ebv")]),
     "ozone_hmm_missing_k2": (GaussianHMM(2, missing=True), [np.log(datasets.airquality()[:, 0])]),
 }
 
