@@ -344,7 +344,7 @@ def test_a_spurious_maximum_beats_the_best_reference_fit():
 
 def test_the_default_fit_reports_its_starts_and_a_spike():
     """Of 24 starts, the winner gives the three fastest galaxies a component of their own."""
-    model = GaussianMixture(4)
+    model = GaussianMixture(3)
     result = em.fit(model, SPEEDS, rng=0)
     assert len(result.starts) == 24 and list(result.starts) == sorted(result.starts, reverse=True)
     assert result.starts[0] == approx(result.log_likelihood)

@@ -64,6 +64,10 @@ def test_every_container_gives_the_same_fit(model, x, seed):
     plain = em.fit(model, x, **options)
     for name, hold in HOLDERS.items():
         held = [hold(sequence) for sequence in x] if is_chain else hold(x)
+        if name == "pandas, categories" and re.search("Censored|Regression", repr(model)):
+            with pytest.raises(TypeError, match="is a category"):  # a covariate, so not one slope
+                em.fit(model, held, **options)
+            continue
         with warnings.catch_warnings(action="error"):
             result = em.fit(model, held, **options)
         assert_allclose(result.trace, plain.trace, rtol=1e-10, err_msg=name)

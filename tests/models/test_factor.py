@@ -162,9 +162,10 @@ def test_a_heywood_case_is_neared_and_not_called_a_collapse():
     )
     residuals[:, 2] = IRIS[:, 2] - IRIS[:, 2].mean()
     limit = stats.norm.logpdf(residuals, 0, residuals.std(axis=0)).sum()
+    init = FactorAnalysis(1).start(IRIS, 0)
     with pytest.warns(em.ConvergenceWarning, match="Not converged.*Anderson"):
-        slow = fit(FactorAnalysis(1), IRIS, algorithm=em.EM(), max_iter=600)
-    fast = fit(FactorAnalysis(1), IRIS, algorithm=em.SQUAREM(), max_iter=200, tol=0)
+        slow = fit(FactorAnalysis(1), IRIS, init=init, algorithm=em.EM(), max_iter=600)
+    fast = fit(FactorAnalysis(1), IRIS, init=init, algorithm=em.SQUAREM(), max_iter=200, tol=0)
     assert 0 < limit - fast.log_likelihood < (limit - slow.log_likelihood) / 10 < 0.02
     for result in (slow, fast):
         assert result.bic is not None

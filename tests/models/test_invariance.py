@@ -15,6 +15,10 @@ CONTINUOUS = ("Gaussian", "Missing", "Censored", "Factor", "Probabilistic")
 def step(case, x, theta, **options):
     """ℓ before and after one step, and the new θ."""
     assume(case.m_step(case.model.posterior(case.old, case.x)))  # not a collapse
+    if isinstance(case.model, em.models.BinarySparseCoding):
+        # Its M-step solves with E[z zᵀ], and so loses as many digits as that is ill-conditioned.
+        second = case.model.posterior(case.old, case.x).expect(lambda z: z[:, :, None] * z[:, None])
+        assume(np.linalg.cond(second.sum(axis=0)) < 1e6)
     result = em.fit(case.model, x, init=theta, max_iter=1, tol=0, **options)
     return result.trace, result.theta
 

@@ -61,8 +61,7 @@ def test_a_spike_is_kept_and_named_with_its_rival():
     assert (
         "component 2 rests on only 3.0 rows" in em.fit(GaussianMixture(3), GALAXIES, rng=0).message
     )
-    x = np.random.default_rng(0).normal(np.repeat([0, 3], 100))
-    result = em.fit(GaussianMixture(2), np.r_[x, 7.5, 7.501, 7.502], rng=0)
+    result = em.fit(GaussianMixture(4), em.datasets.iris(), rng=0)
     rival = float(result.message.removesuffix(".").rpartition(" ")[2])
     assert result.spike and rival < result.log_likelihood - 1
     choice = em.select([GaussianMixture(2), GaussianMixture(3)], GALAXIES, rng=0)
