@@ -34,7 +34,7 @@ MODELS |= {
         models.Mixture(2, families.Independent((families.Gaussian(), 2), families.Poisson())),
         FAMILIES["Independent"][1][:, :3],
     ),
-    "StateSpace": (em.fix(models.StateSpace(1), state_covariance=1), _walks),
+    "StateSpace": (em.fix(models.StateSpace(1), state_covariance=1, initial_covariance=1), _walks),
     "LinearMixed": (models.LinearMixed(0, group=2, fixed=[1]), datasets.sleepstudy()[:80]),
 }
 
