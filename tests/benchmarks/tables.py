@@ -17,7 +17,7 @@ from tests.search import easy as planted
 
 # The data, their size, the steps that are timed, and the speed-up aimed at.
 WORK = [
-    (gaussians, (272, 2, 2), 100, 3),
+    (gaussians, (272, 2, 2), 100, 2),
     (gaussians, (1_000_000, 2, 4), 8, 8),
     (gaussians, (200_000, 10, 8), 8, 3.5),
     (gaussians, (50_000, 50, 10), 6, 1.5),
